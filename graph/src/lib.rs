@@ -1,0 +1,1 @@
+//! Tilewright's dataflow graph: rewrites, fusion, layouts and lowering to stages.

@@ -1,0 +1,1 @@
+//! Built-in models, hub downloads, test folders and reference runtimes for Tilewright.

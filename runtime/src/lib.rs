@@ -1,0 +1,1 @@
+//! Tilewright's runtime: memory, threads and host steps.

@@ -1,0 +1,1 @@
+//! Tilewright's schedule steps, templates and lowering to loop IR.

@@ -1,0 +1,1 @@
+//! Tilewright's types, sizes, stages, loop IR and interpreters.

@@ -1,0 +1,1 @@
+//! Tilewright's end-to-end and property tests.
