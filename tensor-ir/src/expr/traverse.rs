@@ -1,0 +1,177 @@
+//! Walking and rebuilding expressions. Each shared node is visited once.
+
+use super::{Expr, Kind};
+use crate::{BufferId, Index, Var};
+use rustc_hash::{FxHashMap, FxHashSet};
+use smallvec::{SmallVec, smallvec};
+
+impl Expr {
+    pub fn children(&self) -> SmallVec<[&Self; 3]> {
+        match self.kind() {
+            Kind::Const(_) | Kind::Index(_) | Kind::Load(..) => smallvec![],
+            Kind::Unary(_, a) | Kind::Cast(_, a) | Kind::Bitcast(a) => smallvec![a],
+            Kind::Reduce { term, .. } => smallvec![term],
+            Kind::Binary(_, a, b)
+            | Kind::Guard { then: a, otherwise: b, .. }
+            | Kind::Lookup { position: a, body: b, .. } => smallvec![a, b],
+            Kind::Fma(a, b, c) | Kind::Select(a, b, c) => smallvec![a, b, c],
+        }
+    }
+
+    /// The indices that this node itself holds.
+    pub fn indices(&self) -> &[Index] {
+        match self.kind() {
+            Kind::Index(index) => std::slice::from_ref(index),
+            Kind::Load(_, indices) | Kind::Guard { inside: indices, .. } => indices,
+            _ => &[],
+        }
+    }
+
+    /// The variables that this node itself binds.
+    pub fn binders(&self) -> &[Var] {
+        match self.kind() {
+            Kind::Lookup { var, .. } => std::slice::from_ref(var),
+            Kind::Reduce { axes, .. } => axes,
+            _ => &[],
+        }
+    }
+
+    /// Every distinct node, children before parents.
+    pub fn nodes(&self) -> Vec<&Self> {
+        fn visit<'a>(expr: &'a Expr, seen: &mut FxHashSet<usize>, nodes: &mut Vec<&'a Expr>) {
+            if seen.insert(expr.id()) {
+                expr.children().into_iter().for_each(|child| visit(child, seen, nodes));
+                nodes.push(expr);
+            }
+        }
+        let mut nodes = Vec::new();
+        visit(self, &mut FxHashSet::default(), &mut nodes);
+        nodes
+    }
+
+    pub fn loads(&self) -> impl Iterator<Item = (BufferId, &[Index])> {
+        self.nodes().into_iter().filter_map(|node| match node.kind() {
+            Kind::Load(buffer, index) => Some((*buffer, &index[..])),
+            _ => None,
+        })
+    }
+
+    /// The [`Kind::Reduce`] node. A stage has at most one.
+    pub fn reduction(&self) -> Option<&Self> {
+        self.nodes().into_iter().find(|node| matches!(node.kind(), Kind::Reduce { .. }))
+    }
+
+    pub fn mentions(&self, var: &Var) -> bool {
+        self.nodes().iter().flat_map(|node| node.indices()).any(|index| index.mentions(var))
+    }
+
+    /// This node with each child replaced.
+    pub fn map_children(&self, mut map: impl FnMut(&Self) -> Self) -> Self {
+        let old = self.children();
+        let new: SmallVec<[Self; 3]> = old.iter().map(|child| map(child)).collect();
+        if old.iter().zip(&new).all(|(old, new)| old.id() == new.id()) {
+            return self.clone();
+        }
+        match self.kind() {
+            Kind::Const(_) | Kind::Index(_) | Kind::Load(..) => self.clone(),
+            Kind::Unary(op, _) => new[0].unary(*op),
+            Kind::Binary(op, ..) => new[0].binary(*op, &new[1]),
+            Kind::Fma(..) => new[0].fma(&new[1], &new[2]),
+            Kind::Select(..) => new[0].select(&new[1], &new[2]),
+            Kind::Cast(dtype, _) => new[0].cast(*dtype),
+            Kind::Bitcast(_) => new[0].bitcast(self.dtype()),
+            Kind::Guard { inside, .. } => {
+                let (then, otherwise) = (new[0].clone(), new[1].clone());
+                Self::new(then.dtype(), Kind::Guard { inside: inside.clone(), then, otherwise })
+            }
+            Kind::Lookup { var, .. } => Self::bind(var.clone(), new[0].clone(), new[1].clone()),
+            Kind::Reduce { op, axes, .. } => Self::reduce_over(*op, axes.clone(), new[0].clone()),
+        }
+    }
+
+    /// Rebuilds from the leaves up, passing each rebuilt node through `rule`.
+    pub fn rewrite(&self, mut rule: impl FnMut(Self) -> Self) -> Self {
+        let mut done = FxHashMap::<usize, Self>::default();
+        for node in self.nodes() {
+            let rebuilt = rule(node.map_children(|child| done[&child.id()].clone()));
+            done.insert(node.id(), rebuilt);
+        }
+        done[&self.id()].clone()
+    }
+
+    /// Replaces each load for which `value` answers.
+    pub fn replace_loads(&self, mut value: impl FnMut(BufferId, &[Index]) -> Option<Self>) -> Self {
+        self.rewrite(|node| match node.kind() {
+            Kind::Load(buffer, index) => value(*buffer, index).unwrap_or(node),
+            _ => node,
+        })
+    }
+
+    /// Replaces one node.
+    pub fn replace(&self, old: &Self, new: &Self) -> Self {
+        self.rewrite(|node| if node.id() == old.id() { new.clone() } else { node })
+    }
+}
+
+/// Replaces variables by indices. Bound variables are renewed, so nothing is ever captured, and
+/// are numbered in the order met, so that expressions of one structure print alike.
+#[derive(Default)]
+pub struct Substitution {
+    values: FxHashMap<Var, Index>,
+    done: FxHashMap<usize, (Expr, Expr)>,
+    lookups: usize,
+}
+
+impl Substitution {
+    pub fn of(values: impl IntoIterator<Item = (Var, Index)>) -> Self {
+        Self { values: values.into_iter().collect(), ..Self::default() }
+    }
+
+    pub fn index(&self, index: &Index) -> Index {
+        index.substitute(&|var| self.values.get(var).cloned()).recombined()
+    }
+
+    pub fn indices(&self, indices: &[Index]) -> Vec<Index> {
+        indices.iter().map(|index| self.index(index)).collect()
+    }
+
+    /// Replaces `var` from now on by a new variable over the same, substituted, extent.
+    pub fn renew(&mut self, var: &Var, name: &str) -> Var {
+        let renewed = Var::below(name, self.index(var.extent()));
+        self.values.insert(var.clone(), Index::from(&renewed));
+        renewed
+    }
+
+    /// As [`Self::renew`], for a variable that is bound to a position from data.
+    pub fn renew_lookup(&mut self, var: &Var) -> Var {
+        self.lookups += 1;
+        self.renew(var, &format!("x{}", self.lookups - 1))
+    }
+
+    pub fn apply(&mut self, expr: &Expr) -> Expr {
+        if let Some((_, result)) = self.done.get(&expr.id()) {
+            return result.clone();
+        }
+        let result = match expr.kind() {
+            Kind::Index(index) => Expr::index(self.index(index)),
+            Kind::Load(buffer, index) => Expr::load(*buffer, expr.dtype(), self.indices(index)),
+            Kind::Guard { inside, then, otherwise } => {
+                Expr::guard(self.indices(inside), self.apply(then), self.apply(otherwise))
+            }
+            Kind::Lookup { var, position, body } => {
+                let position = self.apply(position);
+                let var = self.renew_lookup(var);
+                Expr::bind(var, position, self.apply(body))
+            }
+            Kind::Reduce { op, axes, term } => {
+                let renew = |(n, axis)| self.renew(axis, &format!("r{n}"));
+                let axes = axes.iter().enumerate().map(renew).collect();
+                Expr::reduce_over(*op, axes, self.apply(term))
+            }
+            _ => expr.map_children(|child| self.apply(child)),
+        };
+        // The original is kept so that its address cannot be reused.
+        self.done.insert(expr.id(), (expr.clone(), result.clone()));
+        result
+    }
+}

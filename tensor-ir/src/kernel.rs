@@ -1,0 +1,217 @@
+//! Kernels: what is computed, with no word on the order or place of the work.
+
+use crate::{DType, Expr, Index, Substitution, Var};
+use itertools::Itertools;
+use std::fmt;
+
+/// Names a buffer within a kernel or a function.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct BufferId(pub usize);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Input,
+    /// An input that is known when the kernel is compiled, so work on it can be done once.
+    Constant,
+    Output,
+    /// Written and read only by the kernel, which may store as little of it as it likes.
+    Internal,
+}
+
+/// A dense array. Its axes lie in memory in `order`, outermost first.
+#[derive(Clone, Debug)]
+pub struct Buffer {
+    pub name: String,
+    pub dtype: DType,
+    pub shape: Vec<Index>,
+    pub order: Vec<usize>,
+    pub role: Role,
+}
+
+impl Buffer {
+    /// A row-major buffer.
+    pub fn new(name: &str, dtype: DType, shape: Vec<Index>, role: Role) -> Self {
+        Self { name: name.into(), dtype, order: (0..shape.len()).collect(), shape, role }
+    }
+
+    pub fn elements(&self) -> Index {
+        self.shape.iter().product()
+    }
+
+    /// Where the element at `index` lies, in elements from the start.
+    pub fn address(&self, index: &[Index]) -> Index {
+        let sum = |sum: Index, &axis: &usize| sum * &self.shape[axis] + &index[axis];
+        self.order.iter().fold(Index::default(), sum).recombined()
+    }
+}
+
+/// One assignment: for each value of `axes` at which all of `when` is non-negative,
+/// `buffer[store] = value`.
+///
+/// Unless the stage [is ordered](Stage::is_ordered), it writes no element twice. `value` holds at
+/// most one reduction, under no guard or lookup.
+#[derive(Clone, Debug)]
+pub struct Stage {
+    pub buffer: BufferId,
+    pub axes: Vec<Var>,
+    /// Positions from data that `store` may use, bound as in [`crate::Kind::Lookup`].
+    pub lookups: Vec<(Var, Expr)>,
+    pub when: Vec<Index>,
+    pub store: Vec<Index>,
+    pub value: Expr,
+}
+
+impl Stage {
+    /// Defines every element of a buffer of this `shape`.
+    pub fn pure(buffer: BufferId, shape: &[Index], value: impl FnOnce(&[Index]) -> Expr) -> Self {
+        let (axes, store) = Expr::axes("i", shape);
+        Self { buffer, axes, lookups: Vec::new(), when: Vec::new(), value: value(&store), store }
+    }
+
+    /// The value and the positions.
+    pub fn exprs(&self) -> impl Iterator<Item = &Expr> {
+        self.lookups.iter().map(|(_, position)| position).chain([&self.value])
+    }
+
+    pub fn loads(&self) -> impl Iterator<Item = (BufferId, &[Index])> {
+        self.exprs().flat_map(Expr::loads)
+    }
+
+    /// Whether this is a scan or a scatter, whose assignments happen in the order of its axes.
+    pub fn is_ordered(&self) -> bool {
+        !self.lookups.is_empty() || self.loads().any(|(buffer, _)| buffer == self.buffer)
+    }
+
+    /// Whether each axis of the buffer is indexed by a variable of its own, or has one element.
+    pub fn is_pure(&self) -> bool {
+        let indexed = self.store.iter().filter(|&index| *index != 0).map(Index::as_var);
+        !self.is_ordered() && self.when.is_empty() && indexed.eq(self.axes.iter().map(Some))
+    }
+
+    /// Whether different values of `axis` touch different elements of the stage's own buffer.
+    pub fn is_independent(&self, axis: &Var) -> bool {
+        let own_loads = || self.loads().filter(|(buffer, _)| *buffer == self.buffer);
+        let separates = |dim: usize| {
+            self.store[dim].as_var() == Some(axis)
+                && own_loads().all(|(_, index)| index[dim] == self.store[dim])
+        };
+        !self.is_ordered() || (0..self.store.len()).any(separates)
+    }
+
+    /// The value that a pure stage stores at `index`.
+    pub fn at(&self, index: &[Index]) -> Expr {
+        self.placed_at(index).apply(&self.value)
+    }
+
+    /// The substitution that moves a pure stage's store to `index`.
+    pub fn placed_at(&self, index: &[Index]) -> Substitution {
+        let pairs = self.store.iter().zip(index);
+        Substitution::of(pairs.filter_map(|(axis, i)| Some((axis.as_var()?.clone(), i.clone()))))
+    }
+
+    pub fn map_exprs(&mut self, mut map: impl FnMut(&Expr) -> Expr) {
+        self.lookups.iter_mut().for_each(|(_, position)| *position = map(position));
+        self.value = map(&self.value);
+    }
+
+    /// The same stage under `substitution`, with new axes that are named by position.
+    pub fn substituted(&self, mut substitution: Substitution) -> Self {
+        let renew = |(n, axis)| substitution.renew(axis, &format!("i{n}"));
+        let axes = self.axes.iter().enumerate().map(renew).collect();
+        let lookups = self.lookups.iter().map(|(var, position)| {
+            let position = substitution.apply(position);
+            (substitution.renew_lookup(var), position)
+        });
+        Self {
+            buffer: self.buffer,
+            axes,
+            lookups: lookups.collect(),
+            when: substitution.indices(&self.when),
+            store: substitution.indices(&self.store),
+            value: substitution.apply(&self.value),
+        }
+    }
+
+    /// The stage as text, with buffers called what `name` says.
+    pub fn text(&self, name: &dyn Fn(BufferId) -> String) -> String {
+        let mut text = format!("{}{:?} = {}", name(self.buffer), self.store, self.value.text(name));
+        if !self.axes.is_empty() {
+            text += &format!(" for {}", self.axes.iter().map(Var::declaration).format(", "));
+        }
+        for (var, position) in &self.lookups {
+            text += &format!(" with {} = {}", var.declaration(), position.text(name));
+        }
+        for condition in &self.when {
+            text += &format!(" if {condition} >= 0");
+        }
+        text
+    }
+}
+
+/// Stages in an order in which each comes after those that it reads. Several stages may write one
+/// buffer; the later ones update it.
+///
+/// The caller supplies `sizes`, and the buffers that are not internal, which come first.
+/// Two kernels that print alike are alike.
+#[derive(Clone, Debug, Default)]
+pub struct Kernel {
+    pub sizes: Vec<Var>,
+    pub buffers: Vec<Buffer>,
+    pub stages: Vec<Stage>,
+}
+
+impl Kernel {
+    pub fn buffer(&self, id: BufferId) -> &Buffer {
+        &self.buffers[id.0]
+    }
+
+    pub fn add_buffer(&mut self, buffer: Buffer) -> BufferId {
+        self.buffers.push(buffer);
+        BufferId(self.buffers.len() - 1)
+    }
+
+    pub fn load(&self, id: BufferId, index: &[Index]) -> Expr {
+        Expr::load(id, self.buffer(id).dtype, index.to_vec())
+    }
+
+    /// Adds a row-major buffer and the pure stage that defines it.
+    pub fn define(
+        &mut self,
+        name: &str,
+        role: Role,
+        shape: &[Index],
+        value: impl FnOnce(&Self, &[Index]) -> Expr,
+    ) -> BufferId {
+        let stage = Stage::pure(BufferId(self.buffers.len()), shape, |index| value(self, index));
+        let buffer = self.add_buffer(Buffer::new(name, stage.value.dtype(), shape.to_vec(), role));
+        self.stages.push(stage);
+        buffer
+    }
+
+    /// A stage is called after its buffer, and an update `buffer.1`, `buffer.2` and so on.
+    pub fn stage_name(&self, position: usize) -> String {
+        let buffer = self.stages[position].buffer;
+        let name = &self.buffer(buffer).name;
+        match self.stages[..position].iter().filter(|stage| stage.buffer == buffer).count() {
+            0 => name.clone(),
+            update => format!("{name}.{update}"),
+        }
+    }
+}
+
+impl fmt::Display for Kernel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if !self.sizes.is_empty() {
+            writeln!(f, "sizes {}", self.sizes.iter().format(", "))?;
+        }
+        for Buffer { name, dtype, shape, order, role } in &self.buffers {
+            write!(f, "{} {name}: {dtype}{shape:?}", format!("{role:?}").to_lowercase())?;
+            if !order.is_sorted() {
+                write!(f, " order {order:?}")?;
+            }
+            writeln!(f)?;
+        }
+        let name = |id| self.buffer(id).name.clone();
+        self.stages.iter().try_for_each(|stage| writeln!(f, "{}", stage.text(&name)))
+    }
+}

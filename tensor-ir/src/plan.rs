@@ -1,0 +1,156 @@
+//! Plans: the order in which a model's kernels run, and the tensors that pass between them.
+//!
+//! `K` is what a launch runs: a [`crate::Kernel`] when the graph has been lowered, machine code when
+//! that has been compiled. A tensor is made by one step, or by consecutive launches of which the
+//! later ones update it. Each size is bound before it is used.
+
+use crate::{DType, Index, Tensor, Var};
+
+/// The most elements that a tensor may have.
+pub const MAX_ELEMENTS: i64 = 1 << 36;
+
+/// A position in [`Plan::tensors`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct TensorId(pub usize);
+
+/// A dense tensor. Only launches know its layout; inputs, outputs and calls are row-major.
+#[derive(Clone, Debug)]
+pub struct TensorInfo {
+    pub name: String,
+    pub dtype: DType,
+    pub shape: Vec<Index>,
+    /// The contents, if they are known before the plan runs.
+    pub constant: Option<Tensor>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Plan<K> {
+    pub tensors: Vec<TensorInfo>,
+    pub inputs: Vec<TensorId>,
+    /// The sizes that the inputs bind. Each is a whole dimension of at least one input.
+    /// A nested plan also sees the sizes of the plans around it.
+    pub binds: Vec<Var>,
+    pub steps: Vec<Step<K>>,
+    /// May repeat a tensor, and may name inputs and constants.
+    pub outputs: Vec<TensorId>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Step<K> {
+    Launch(Launch<K>),
+    Check(Check),
+    /// Binds one variable to each element of an integer tensor.
+    Read {
+        tensor: TensorId,
+        binds: Vec<Var>,
+    },
+    /// Work that makes its own results. Each of `binds` is a whole dimension of an output, and
+    /// takes the size that this turns out to have.
+    Call {
+        label: String,
+        call: Call<Plan<K>>,
+        inputs: Vec<TensorId>,
+        outputs: Vec<TensorId>,
+        binds: Vec<Var>,
+    },
+}
+
+#[derive(Clone, Debug)]
+pub struct Launch<K> {
+    pub kernel: K,
+    /// The model's nodes whose work this does, for profiles and error messages.
+    pub label: String,
+    /// The kernel's parameter buffers are `inputs`, then `outputs`.
+    pub inputs: Vec<TensorId>,
+    pub outputs: Vec<TensorId>,
+    pub sizes: Vec<Index>,
+}
+
+/// Fails the run unless `holds` is non-negative. Later steps rely on it for memory safety.
+#[derive(Clone, Debug)]
+pub struct Check {
+    pub holds: Index,
+    pub message: String,
+    /// Sizes whose values the error should show.
+    pub shown: Vec<Index>,
+}
+
+/// Control flow over nested programs `P`, or a step in plain Rust.
+#[derive(Clone, Debug)]
+pub enum Call<P> {
+    Host(Host),
+    /// The first input is the condition, and either branch takes the others.
+    If {
+        then: Box<P>,
+        otherwise: Box<P>,
+    },
+    /// As ONNX's `Loop`. The inputs are the trip limit, the condition, `carried` states and any
+    /// invariants. `body` takes the iteration number and all but the limit, and gives the condition,
+    /// the states and any values to stack. The outputs are the states and the stacks.
+    Loop {
+        body: Box<P>,
+        carried: usize,
+    },
+}
+
+/// Sequential work, which no loop nest expresses.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Host {
+    /// The coordinates of a boolean tensor's true elements, as `int64 [rank, count]`.
+    NonZero,
+}
+
+impl<P> Call<P> {
+    /// The same call over converted programs.
+    pub fn try_map<Q, E>(self, mut convert: impl FnMut(P) -> Result<Q, E>) -> Result<Call<Q>, E> {
+        let mut convert = |program: Box<P>| convert(*program).map(Box::new);
+        Ok(match self {
+            Self::Host(host) => Call::Host(host),
+            Self::If { then, otherwise } => {
+                Call::If { then: convert(then)?, otherwise: convert(otherwise)? }
+            }
+            Self::Loop { body, carried } => Call::Loop { body: convert(body)?, carried },
+        })
+    }
+
+    pub fn programs(&self) -> Vec<&P> {
+        match self {
+            Self::Host(_) => Vec::new(),
+            Self::If { then, otherwise } => vec![then, otherwise],
+            Self::Loop { body, .. } => vec![body],
+        }
+    }
+}
+
+impl<K> Step<K> {
+    /// The tensors that this step reads.
+    pub fn inputs(&self) -> &[TensorId] {
+        match self {
+            Self::Launch(Launch { inputs, .. }) | Self::Call { inputs, .. } => inputs,
+            Self::Read { tensor, .. } => std::slice::from_ref(tensor),
+            Self::Check(_) => &[],
+        }
+    }
+
+    /// The tensors that this step writes.
+    pub fn outputs(&self) -> &[TensorId] {
+        match self {
+            Self::Launch(Launch { outputs, .. }) | Self::Call { outputs, .. } => outputs,
+            Self::Read { .. } | Self::Check(_) => &[],
+        }
+    }
+}
+
+impl<K> Plan<K> {
+    /// Every launch, those of nested plans included.
+    pub fn launches(&self) -> Vec<&Launch<K>> {
+        let launches = self.steps.iter().flat_map(|step| match step {
+            Step::Launch(launch) => vec![launch],
+            Step::Call { call, .. } => {
+                call.programs().into_iter().flat_map(Self::launches).collect()
+            }
+            Step::Check(_) | Step::Read { .. } => Vec::new(),
+        });
+        launches.collect()
+    }
+}

@@ -1,0 +1,91 @@
+//! What schedules and emitters need to know about a processor.
+
+use crate::DType;
+
+/// The instructions that generated code may use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Isa {
+    /// x86-64-v4: AVX-512 F, BW, DQ and VL.
+    Avx512,
+    /// x86-64-v3: AVX2, FMA, BMI2 and F16C.
+    Avx2,
+    /// 128-bit vectors on whatever processor this is, through Cranelift.
+    Portable,
+}
+
+/// A processor core, as far as it decides what is legal and what is fast.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Machine {
+    pub isa: Isa,
+    /// How many threads share each kernel's work.
+    pub threads: usize,
+    pub l1_bytes: i64,
+    pub l2_bytes: i64,
+}
+
+impl Machine {
+    /// A core with caches that are usual for its instruction set.
+    pub fn new(isa: Isa, threads: usize) -> Self {
+        let l2_bytes = if isa == Isa::Avx512 { 1 << 20 } else { 512 << 10 };
+        Self { isa, threads, l1_bytes: 32 << 10, l2_bytes }
+    }
+
+    /// The number of 32-bit lanes in a vector.
+    pub fn lanes(&self) -> usize {
+        match self.isa {
+            Isa::Avx512 => 16,
+            Isa::Avx2 => 8,
+            Isa::Portable => 4,
+        }
+    }
+
+    /// The number of vector registers.
+    pub fn registers(&self) -> usize {
+        match self.isa {
+            Isa::Avx512 => 32,
+            Isa::Portable if cfg!(target_arch = "aarch64") => 32,
+            Isa::Avx2 | Isa::Portable => 16,
+        }
+    }
+
+    /// Whether some lanes of a vector can be loaded from or stored to elements of type `dtype`.
+    pub fn masks(&self, dtype: DType) -> bool {
+        match self.isa {
+            Isa::Avx512 => true,
+            Isa::Avx2 => dtype.size() == 4,
+            Isa::Portable => false,
+        }
+    }
+
+    /// Whether loads and stores convert `F16` themselves.
+    pub fn converts_f16(&self) -> bool {
+        self.isa != Isa::Portable
+    }
+}
+
+impl Isa {
+    /// Whether the processor that runs this program has these instructions.
+    pub fn is_available(self) -> bool {
+        #[cfg(target_arch = "x86_64")]
+        {
+            use std::is_x86_feature_detected as has;
+            let v3 = has!("avx2") && has!("fma") && has!("bmi2") && has!("f16c");
+            let v4 = has!("avx512f") && has!("avx512bw") && has!("avx512dq") && has!("avx512vl");
+            match self {
+                Self::Avx512 => v3 && v4,
+                Self::Avx2 => v3,
+                Self::Portable => true,
+            }
+        }
+        #[cfg(not(target_arch = "x86_64"))]
+        {
+            self == Self::Portable
+        }
+    }
+
+    /// The widest instruction set of the processor that runs this program.
+    pub fn host() -> Self {
+        let mut best_first = [Self::Avx512, Self::Avx2].into_iter();
+        best_first.find(|isa| isa.is_available()).unwrap_or(Self::Portable)
+    }
+}
