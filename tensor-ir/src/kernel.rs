@@ -77,6 +77,29 @@ impl Stage {
         self.exprs().flat_map(Expr::loads)
     }
 
+    /// The axes of the reduction, if there is one.
+    pub fn reduced_axes(&self) -> &[Var] {
+        self.value.reduction().map_or(&[], Expr::binders)
+    }
+
+    /// How many times the innermost expression is evaluated.
+    pub fn iterations(&self) -> Index {
+        self.axes.iter().chain(self.reduced_axes()).map(Var::extent).product()
+    }
+
+    /// The variables that the stage uses but does not bind, in order of creation.
+    pub fn sizes(&self) -> Vec<Var> {
+        let nodes = self.exprs().flat_map(Expr::nodes).collect_vec();
+        let lookups = self.lookups.iter().map(|(var, _)| var);
+        let bound = self.axes.iter().chain(lookups).chain(nodes.iter().flat_map(|n| n.binders()));
+        let indices = nodes.iter().flat_map(|node| node.indices()).chain(&self.store);
+        let mut sizes = Vec::new();
+        for index in indices.chain(&self.when).chain(bound.map(Var::extent)) {
+            index.for_each_var(|var| sizes.extend(var.end().is_none().then(|| var.clone())));
+        }
+        sizes.into_iter().sorted().dedup().collect()
+    }
+
     /// Whether this is a scan or a scatter, whose assignments happen in the order of its axes.
     pub fn is_ordered(&self) -> bool {
         !self.lookups.is_empty() || self.loads().any(|(buffer, _)| buffer == self.buffer)

@@ -1,0 +1,211 @@
+//! Constant folding, as nodes are added.
+//!
+//! Small constants are interpreted at once. Small integer tensors that depend on sizes are
+//! evaluated symbolically, which is how a model's shape arithmetic vanishes. Large constants stay
+//! nodes, and are compiled and run once like any other kernel.
+
+use crate::build::Value;
+use crate::graph::{Form, Graph, Op};
+use itertools::Itertools;
+use rustc_hash::FxHashMap;
+use tensor_ir::interpret::{Environment, run_stage};
+use tensor_ir::{Binary, BufferId, DType, Expr, Index, Kind, Scalar, Tensor, Unary};
+
+/// The most elements of a tensor that is folded when it is added.
+const SMALL: i64 = 64;
+
+/// The most assignments that the interpreter makes for one node when a value is asked for.
+const AFFORDABLE: i64 = 1 << 22;
+
+/// Integers beyond this are not sizes, and are kept out of index arithmetic, which saturates.
+const SIZE_LIMIT: i64 = 1 << 40;
+
+impl Graph {
+    pub(crate) fn fold(&mut self, id: BufferId) {
+        let node = &self[id];
+        let small = node.fixed_shape().is_some() && node.result.elements().estimate() <= SMALL;
+        if !small || node.stages().is_empty() {
+            return;
+        }
+        let at_hand = |operand| matches!(self[operand].op, Op::Constant(_));
+        if node.is_constant() && self.operands(id).all(at_hand) && self.work(id) <= SMALL * SMALL {
+            self.interpret(id);
+        } else if !matches!(node.op, Op::Compute(_, Form::Sizes(_)))
+            && let Some(elements) = self.symbolic_elements(id)
+        {
+            let op = Op::sizes(id, node.result.dtype, &node.result.shape, elements);
+            self.redefine(id, op);
+            self.fold(id);
+        }
+    }
+
+    fn work(&self, id: BufferId) -> i64 {
+        let points = self[id].stages().iter().map(|stage| stage.iterations().estimate());
+        points.fold(0, i64::saturating_add)
+    }
+
+    /// Turns a node whose operands are constants into one, unless a lookup in it fails.
+    fn interpret(&mut self, id: BufferId) -> Option<()> {
+        let node = &self[id];
+        let shape = node.fixed_shape()?;
+        let mut bytes = vec![0; shape.iter().product::<usize>() * node.result.dtype.size()];
+        let source = |operand| match &self[operand].op {
+            Op::Constant(tensor) => (&self[operand].result, &tensor.bytes()[..]),
+            _ => unreachable!("operands are folded first"),
+        };
+        for stage in node.stages() {
+            run_stage(stage, &mut Environment::default(), (&node.result, &mut bytes), &source)
+                .ok()?;
+        }
+        let tensor = Tensor::from_bytes(node.result.dtype, &shape, bytes.into()).ok()?;
+        self.redefine(id, Op::Constant(tensor));
+        Some(())
+    }
+
+    /// The contents of `value`, if it depends on no input and is not too costly to interpret.
+    pub fn tensor(&mut self, value: &Value) -> Option<Tensor> {
+        if !self[value.id].is_constant() {
+            return None;
+        }
+        if !self[value.id].stages().is_empty() {
+            for id in self.needed_by([value.id]) {
+                if !self[id].stages().is_empty() {
+                    (self.work(id) <= AFFORDABLE).then(|| self.interpret(id))??;
+                }
+            }
+        }
+        match &self[value.id].op {
+            Op::Constant(tensor) => Some(tensor.clone()),
+            _ => None,
+        }
+    }
+
+    /// Whether `value` depends on no input and no size.
+    pub fn is_constant(&self, value: &Value) -> bool {
+        self[value.id].is_constant()
+    }
+
+    /// The elements of an integer or boolean tensor, if they are known in terms of the sizes.
+    pub fn known(&mut self, value: &Value) -> Option<Vec<Index>> {
+        if let Op::Compute(_, Form::Sizes(elements)) = &self[value.id].op {
+            return Some(elements.clone());
+        }
+        self.tensor(value)?.scalars().map(integer).collect()
+    }
+
+    /// The names of the inputs on whose contents `value` depends.
+    pub fn sources(&self, value: &Value) -> Vec<&str> {
+        let needed = self.needed_by([value.id]).into_iter().map(|id| &self[id]);
+        needed.filter(|node| matches!(node.op, Op::Input)).map(|node| &*node.result.name).collect()
+    }
+
+    fn symbolic_elements(&self, id: BufferId) -> Option<Vec<Index>> {
+        let node = &self[id];
+        let known =
+            |operand| matches!(self[operand].op, Op::Constant(_) | Op::Compute(_, Form::Sizes(_)));
+        if node.result.dtype.is_float() || !self.operands(id).all(known) {
+            return None;
+        }
+        let stage = node.pure_stage()?;
+        let element =
+            |index: Vec<Index>| self.symbolic(&stage.at(&index), &mut FxHashMap::default());
+        points(&node.result.shape)?.map(element).collect()
+    }
+
+    /// An integer expression as an index, with booleans as 0 and 1.
+    fn symbolic(&self, expr: &Expr, done: &mut FxHashMap<usize, (Expr, Index)>) -> Option<Index> {
+        if let Some((_, index)) = done.get(&expr.id()) {
+            return Some(index.clone());
+        }
+        let mut of = |expr: &Expr| self.symbolic(expr, done);
+        let bound = |body: &Expr, pairs: Vec<_>| tensor_ir::Substitution::of(pairs).apply(body);
+        let index = match expr.kind() {
+            Kind::Const(value) => integer(*value)?,
+            Kind::Index(index) => index.clone(),
+            Kind::Load(id, index) => {
+                let position = self[*id].result.address(index).as_constant()?.try_into().ok()?;
+                match &self[*id].op {
+                    Op::Constant(tensor) => integer(tensor.view().scalars().nth(position)?)?,
+                    Op::Compute(_, Form::Sizes(elements)) => elements.get(position)?.clone(),
+                    _ => return None,
+                }
+            }
+            Kind::Unary(Unary::Neg, a) => -size(of(a)?)?,
+            Kind::Unary(Unary::Abs, a) => magnitude(&size(of(a)?)?),
+            Kind::Unary(Unary::Not, a) if a.dtype() == DType::Bool => -of(a)? + 1,
+            Kind::Binary(op, a, b) => combine(*op, a.dtype(), &of(a)?, &of(b)?)?,
+            Kind::Select(condition, a, b) => match of(condition)? {
+                condition if condition == 0 => of(b)?,
+                condition if condition == 1 => of(a)?,
+                condition => size(of(b)?)? + condition * (size(of(a)?)? - of(b)?),
+            },
+            Kind::Cast(DType::Bool, a) => magnitude(&size(of(a)?)?).lesser(1),
+            Kind::Cast(DType::I64, a) => of(a)?,
+            Kind::Cast(DType::I32, a) => of(a).filter(|a| i32::try_from(a.offset()).is_ok())?,
+            Kind::Lookup { var, position, body } => {
+                let (position, extent) =
+                    (of(position)?.as_constant()?, var.extent().as_constant()?);
+                (-extent..extent).contains(&position).then_some(())?;
+                of(&bound(body, vec![(var.clone(), position.rem_euclid(extent).into())]))?
+            }
+            Kind::Reduce { op, axes, term } => {
+                let extents = axes.iter().map(|axis| axis.extent().clone()).collect_vec();
+                let mut terms = points(&extents)?
+                    .map(|at| of(&bound(term, axes.iter().cloned().zip(at).collect())));
+                let first = terms.next()??;
+                terms.try_fold(first, |total, next| combine(*op, term.dtype(), &total, &next?))?
+            }
+            _ => return None,
+        };
+        done.insert(expr.id(), (expr.clone(), index.clone()));
+        Some(index)
+    }
+}
+
+/// Every index into a small, fixed shape.
+fn points(shape: &[Index]) -> Option<impl Iterator<Item = Vec<Index>>> {
+    let count = shape.iter().product::<Index>().as_constant().filter(|&count| count <= SMALL)?;
+    Some((0..count).map(|position| Index::from(position).unflatten(shape)))
+}
+
+fn integer(value: Scalar) -> Option<Index> {
+    let value = (!value.dtype().is_float()).then(|| value.to_i128())?;
+    i64::try_from(value).ok().map(Index::from)
+}
+
+/// `index`, if it is tame enough to compute with.
+fn size(index: Index) -> Option<Index> {
+    let coefficients = index.terms().iter().map(|term| term.coefficient).chain([index.offset()]);
+    let small = coefficients.map(i64::saturating_abs).all(|magnitude| magnitude < SIZE_LIMIT);
+    let simple = index.terms().len() + index.op_count() <= SMALL as usize
+        && index.terms().iter().all(|term| term.factors.len() <= 8);
+    (small && simple).then_some(index)
+}
+
+fn magnitude(index: &Index) -> Index {
+    index.greater(-index)
+}
+
+fn combine(op: Binary, dtype: DType, a: &Index, b: &Index) -> Option<Index> {
+    let (a, b) = (&size(a.clone())?, &size(b.clone())?);
+    let at_most = |a: &Index, b: &Index| (b - a + 1).greater(0).lesser(1);
+    let truncated = || b.is_non_negative().then(|| a.greater(0) / b - (-a).greater(0) / b);
+    let signed = dtype.is_signed();
+    size(match op {
+        Binary::Add if signed => a + b,
+        Binary::Sub if signed => a - b,
+        Binary::Mul if signed => a * b,
+        Binary::Div if *b != 0 => truncated()?,
+        Binary::Rem if *b != 0 && a.is_non_negative() && b.is_non_negative() => a % b,
+        Binary::Rem if *b != 0 => a - truncated()? * b,
+        Binary::Max | Binary::Larger => a.greater(b),
+        Binary::Min | Binary::Smaller => a.lesser(b),
+        Binary::And if dtype == DType::Bool => a.lesser(b),
+        Binary::Or if dtype == DType::Bool => a.greater(b),
+        Binary::Xor if dtype == DType::Bool => magnitude(&(a - b)),
+        Binary::Eq => at_most(a, b).lesser(at_most(b, a)),
+        Binary::Lt => at_most(&(a + 1), b),
+        Binary::Le => at_most(a, b),
+        _ => return None,
+    })
+}

@@ -1,0 +1,136 @@
+//! Cuts a graph into kernels, and lists them as a plan.
+
+use crate::graph::{Graph, Op};
+use itertools::Itertools;
+use rustc_hash::FxHashMap;
+use std::convert::Infallible;
+use tensor_ir::plan::{Launch, Step, TensorId, TensorInfo};
+use tensor_ir::{Buffer, BufferId, Expr, Index, Kernel, Plan, Role, Stage, Substitution, Var};
+
+/// For each node that is computed inside another node's kernel, that other node.
+pub(crate) type Groups = FxHashMap<BufferId, BufferId>;
+
+/// The plan's tensors, each added when it is first named.
+struct Tensors<'a> {
+    graph: &'a Graph,
+    ids: FxHashMap<BufferId, TensorId>,
+    infos: Vec<TensorInfo>,
+}
+
+impl Tensors<'_> {
+    fn of(&mut self, id: BufferId) -> TensorId {
+        *self.ids.entry(id).or_insert_with(|| {
+            let node = &self.graph[id];
+            let Buffer { name, dtype, shape, .. } = node.result.clone();
+            let name = if name.is_empty() { node.labels[0].to_string() } else { name };
+            let constant =
+                if let Op::Constant(tensor) = &node.op { Some(tensor.clone()) } else { None };
+            self.infos.push(TensorInfo { name, dtype, shape, constant });
+            TensorId(self.infos.len() - 1)
+        })
+    }
+
+    fn all(&mut self, ids: impl IntoIterator<Item = BufferId>) -> Vec<TensorId> {
+        ids.into_iter().map(|id| self.of(id)).collect()
+    }
+}
+
+impl Graph {
+    /// `lower` is what to do with the graphs inside control flow.
+    pub(crate) fn into_plan(
+        mut self,
+        groups: &Groups,
+        lower: &dyn Fn(Self) -> Plan<Kernel>,
+    ) -> Plan<Kernel> {
+        let live = self.prune();
+        for (name, id) in self.outputs.clone() {
+            if !matches!(self[id].op, Op::Input) {
+                self[id].result.name = name;
+            }
+        }
+        let mut tensors = Tensors { graph: &self, ids: FxHashMap::default(), infos: Vec::new() };
+        let inputs = tensors.all(self.inputs.iter().copied());
+        let mut members = FxHashMap::<BufferId, Vec<BufferId>>::default();
+        let mut steps = Vec::new();
+        for id in live {
+            steps.push(match &self[id].op {
+                Op::Input | Op::Constant(_) | Op::Result { .. } => continue,
+                Op::Compute(..) => {
+                    let root = groups.get(&id).copied().unwrap_or(id);
+                    members.entry(root).or_default().push(id);
+                    if root != id {
+                        continue;
+                    }
+                    Step::Launch(self.launch(&members[&id], &mut tensors))
+                }
+                Op::Check(check) => Step::Check(check.clone()),
+                Op::Read { tensor, binds } => {
+                    Step::Read { tensor: tensors.of(*tensor), binds: binds.clone() }
+                }
+                Op::Call { call, inputs, results, binds } => {
+                    let Ok(call) = call.clone().try_map(|graph| Ok::<_, Infallible>(lower(graph)));
+                    Step::Call {
+                        label: self[id].labels[0].to_string(),
+                        call,
+                        inputs: tensors.all(inputs.iter().copied()),
+                        outputs: tensors.all((1..=*results).map(|n| BufferId(id.0 + n))),
+                        binds: binds.clone(),
+                    }
+                }
+            });
+        }
+        let outputs = tensors.all(self.outputs.iter().map(|(_, id)| *id));
+        Plan { tensors: tensors.infos, inputs, binds: self.binds.clone(), steps, outputs }
+    }
+
+    /// The kernel that computes `members`, of which the last is its result. Everything in it is
+    /// named by position, so that the layers of a model give kernels that print alike.
+    fn launch(&self, members: &[BufferId], tensors: &mut Tensors) -> Launch<Kernel> {
+        let (&root, internal) = members.split_last().expect("a group has a root");
+        let stages = || members.iter().flat_map(|&id| self[id].stages());
+        let loaded = stages().flat_map(Stage::loads).map(|(id, _)| id);
+        let inputs = loaded.filter(|id| !members.contains(id)).unique().collect_vec();
+        let buffers = [&inputs, &[root][..], internal].concat();
+
+        let mut sizes = stages().flat_map(Stage::sizes).collect_vec();
+        let shapes = buffers.iter().flat_map(|&id| &self[id].result.shape);
+        shapes.for_each(|size| size.for_each_var(|var| sizes.push(var.clone())));
+        let sizes = sizes.into_iter().sorted().dedup().collect_vec();
+        let rename = |(n, size): (usize, &Var)| size.renamed(&format!("s{n}"));
+        let renamed = sizes.iter().enumerate().map(rename).collect_vec();
+        let renaming =
+            || Substitution::of(sizes.iter().cloned().zip(renamed.iter().map(Index::from)));
+
+        let buffer = |(n, &id): (usize, &BufferId)| {
+            let (name, role) = match n.checked_sub(inputs.len()) {
+                None if self[id].is_constant() => (format!("w{n}"), Role::Constant),
+                None => (format!("in{n}"), Role::Input),
+                Some(0) => ("out".into(), Role::Output),
+                Some(n) => (format!("v{}", n - 1), Role::Internal),
+            };
+            let result = &self[id].result;
+            Buffer { name, role, shape: renaming().indices(&result.shape), ..result.clone() }
+        };
+        let positions: FxHashMap<_, _> = buffers.iter().copied().zip((0..).map(BufferId)).collect();
+        let stage = |stage: &Stage| {
+            let mut stage = stage.substituted(renaming());
+            let moved = |id, at: &[Index]| {
+                Some(Expr::load(positions[&id], self[id].result.dtype, at.to_vec()))
+            };
+            stage.map_exprs(|expr| expr.replace_loads(moved));
+            Stage { buffer: positions[&stage.buffer], ..stage }
+        };
+        let kernel = Kernel {
+            buffers: buffers.iter().enumerate().map(buffer).collect(),
+            stages: stages().map(stage).collect(),
+            sizes: renamed.clone(),
+        };
+        Launch {
+            kernel,
+            label: members.iter().flat_map(|&id| &self[id].labels).unique().join(", "),
+            inputs: tensors.all(inputs),
+            outputs: vec![tensors.of(root)],
+            sizes: sizes.iter().map(Index::from).collect(),
+        }
+    }
+}
