@@ -9,6 +9,7 @@ mod expr;
 mod index;
 pub mod interpret;
 mod kernel;
+pub mod legalize;
 pub mod loops;
 mod minifloat;
 pub mod plan;

@@ -1,7 +1,9 @@
 //! Slow, plain evaluators that define what the IR means. Everything else is tested against them.
 
+mod loops;
 mod stages;
 
+pub use loops::run_function;
 pub use stages::{Environment, run_kernel, run_stage};
 
 /// An index from data that lies outside the axis that it indexes.

@@ -26,7 +26,7 @@ impl Environment {
         })
     }
 
-    fn holds(&self, conditions: &[Index]) -> bool {
+    pub(super) fn holds(&self, conditions: &[Index]) -> bool {
         conditions.iter().all(|condition| self.evaluate(condition) >= 0)
     }
 

@@ -7,6 +7,11 @@
 //!
 //! A vector has exactly [`crate::Machine::lanes`] lanes, of `F32`, `I32`, `U32` or `Bool`.
 
+mod print;
+mod verify;
+
+pub use verify::VerifyError;
+
 use crate::{Binary, BufferId, DType, Index, Scalar, Unary, Var};
 
 /// The machine-code form of a [`Function`]. It runs one task.

@@ -1,0 +1,154 @@
+//! Runs the loop IR, one lane at a time, and checks every access.
+
+use super::{Environment, OutOfRange, resolve};
+use crate::loops::{Access, Function, Lanes, Op, Place, Stmt, Value};
+use crate::{DType, Scalar};
+use smallvec::SmallVec;
+use std::ops::Range;
+
+/// Fills the scratch memory before each task. It reads as NaN, so a result that used it shows.
+const POISON: u8 = 0xff;
+
+/// The lanes of a value or local.
+type Register = SmallVec<[Scalar; 16]>;
+
+/// Runs every task of a verified function. `buffers` holds the bytes of its parameters.
+///
+/// # Panics
+/// If the function touches memory outside a buffer, or reads a local that it has not set.
+pub fn run_function(
+    function: &Function,
+    sizes: &[i64],
+    buffers: &mut [&mut [u8]],
+) -> Result<(), OutOfRange> {
+    let mut env = Environment::default();
+    function.sizes.iter().zip(sizes).for_each(|(var, &size)| env.bind(var, size));
+    let tasks = env.evaluate(function.task.extent());
+    let mut worker = Worker {
+        function,
+        scratch: vec![POISON; env.evaluate(&function.scratch).max(0) as usize],
+        env,
+        parameters: buffers,
+        values: vec![Register::new(); function.values.len()],
+        locals: vec![None; function.locals.len()],
+    };
+    (0..tasks).try_for_each(|task| {
+        worker.scratch.fill(POISON);
+        worker.locals.fill(None);
+        worker.env.bind(&function.task, task);
+        worker.block(&function.body)
+    })
+}
+
+struct Worker<'a, 'b> {
+    function: &'a Function,
+    env: Environment,
+    parameters: &'a mut [&'b mut [u8]],
+    scratch: Vec<u8>,
+    values: Vec<Register>,
+    locals: Vec<Option<Register>>,
+}
+
+impl Worker<'_, '_> {
+    fn block(&mut self, body: &[Stmt]) -> Result<(), OutOfRange> {
+        body.iter().try_for_each(|stmt| self.statement(stmt))
+    }
+
+    fn statement(&mut self, stmt: &Stmt) -> Result<(), OutOfRange> {
+        match stmt {
+            Stmt::Let(value, op) => {
+                let result = self.function.type_of(*value);
+                let lanes = (0..result.lanes).map(|lane| self.compute(op, result.dtype, lane));
+                let lanes = lanes.collect();
+                self.values[value.0 as usize] = lanes;
+            }
+            Stmt::Set(local, value) => {
+                self.locals[local.0 as usize] = Some(self.get(*value).clone())
+            }
+            Stmt::Store(access, value) => {
+                for (lane, value) in self.get(*value).clone().into_iter().enumerate() {
+                    if let Some((dtype, bytes)) = self.element(access, lane) {
+                        bytes.copy_from_slice(&value.encode(dtype).to_le_bytes()[..dtype.size()]);
+                    }
+                }
+            }
+            Stmt::Prefetch(_) => {}
+            Stmt::Define(var, index) => self.env.bind(var, self.env.evaluate(index)),
+            Stmt::Lookup { var, position, extent } => {
+                let position = self.get(*position)[0].to_i128() as i64;
+                self.env.bind(var, resolve(position, self.env.evaluate(extent))?);
+            }
+            Stmt::For { var, start, end, body } => {
+                for counter in self.env.evaluate(start)..self.env.evaluate(end) {
+                    self.env.bind(var, counter);
+                    self.block(body)?;
+                }
+            }
+            Stmt::If { inside, then, otherwise } => {
+                self.block(if self.env.holds(inside) { then } else { otherwise })?;
+            }
+        }
+        Ok(())
+    }
+
+    fn get(&self, value: Value) -> &Register {
+        &self.values[value.0 as usize]
+    }
+
+    /// One lane of a result of type `dtype`.
+    fn compute(&mut self, op: &Op, dtype: DType, lane: usize) -> Scalar {
+        let at = |value: &Value| self.get(*value)[lane];
+        match op {
+            Op::Const(value) => *value,
+            Op::Index(index) => self.env.evaluate(index).into(),
+            Op::Within(lanes) => self.range(lanes).contains(&(lane as i64)).into(),
+            Op::Load(access) => self.element(access, lane).map_or(Scalar::int(dtype, 0), decode),
+            Op::Get(local) => match &self.locals[local.0 as usize] {
+                Some(register) => register[lane],
+                None => panic!("{} reads {local} before it is set", self.function.name),
+            },
+            Op::Splat(a) => self.get(*a)[0],
+            Op::Unary(op, a) => at(a).unary(*op),
+            Op::Binary(op, a, b) => at(a).binary(*op, at(b)),
+            Op::Fma(a, b, c) => at(a).fma(at(b), at(c)),
+            Op::Select(condition, a, b) => at(if at(condition).is_true() { a } else { b }),
+            Op::Convert(a) => at(a).cast(dtype),
+            Op::Bitcast(a) => Scalar::from_bits(dtype, at(a).bits()),
+            Op::Fold(op, a) => {
+                let lanes = self.get(*a);
+                lanes[1..].iter().fold(lanes[0], |total, &lane| total.binary(*op, lane))
+            }
+        }
+    }
+
+    fn range(&self, lanes: &Lanes) -> Range<i64> {
+        self.env.evaluate(&lanes.start)..self.env.evaluate(&lanes.end)
+    }
+
+    /// The type and the bytes of the element that a lane accesses, unless it is masked out.
+    fn element(&mut self, access: &Access, lane: usize) -> Option<(DType, &mut [u8])> {
+        let lane = lane as i64;
+        if access.mask.as_ref().is_some_and(|mask| !self.range(mask).contains(&lane)) {
+            return None;
+        }
+        let memory = &self.function.buffers[access.buffer.0];
+        let bytes = match &memory.place {
+            Place::Parameter(word) => &mut self.parameters[*word][..],
+            Place::Scratch(offset) => &mut self.scratch[self.env.evaluate(offset) as usize..],
+        };
+        let (size, position) = (memory.dtype.size(), self.env.evaluate(&access.at) + lane);
+        let elements = (bytes.len() / size) as i64;
+        assert!(
+            (0..elements).contains(&position),
+            "{} accesses {}[{}] at element {position} of {elements}",
+            self.function.name,
+            memory.name,
+            access.at,
+        );
+        Some((memory.dtype, &mut bytes[position as usize * size..][..size]))
+    }
+}
+
+fn decode((dtype, bytes): (DType, &mut [u8])) -> Scalar {
+    Scalar::decode(dtype, bytes.iter().rfold(0, |bits, &byte| bits << 8 | u64::from(byte)))
+}

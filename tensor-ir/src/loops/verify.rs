@@ -1,0 +1,255 @@
+//! Checks what emitters take for granted about a function:
+//!
+//! - A value is defined once, and a value or variable is used only where it is in scope.
+//! - No variable is bound again within its own scope.
+//! - A local is set somewhere above the place where it is read.
+//! - Every type is a register type, and a vector has the machine's lanes of 32 bits or of `Bool`.
+//! - Operands and results have the types and lanes that their operation asks for.
+//! - Every operation, memory type and mask is one that the machine has (see [`Op`]).
+//! - The task count, the scratch size and the scratch offsets depend only on the sizes.
+
+use super::{Access, Function, Lanes, Local, Memory, Op, Place, Stmt, Type, Value};
+use crate::{Binary, DType, Index, Machine, Unary, Var, legalize};
+
+/// A broken invariant. It is a fault in the compiler, never in its input.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("in {function}, at `{place}`: {problem}")]
+pub struct VerifyError {
+    pub function: String,
+    /// The statement or declaration, as text.
+    pub place: String,
+    pub problem: &'static str,
+}
+
+type Check<T = ()> = Result<T, &'static str>;
+
+fn require(holds: bool, problem: &'static str) -> Check {
+    holds.then_some(()).ok_or(problem)
+}
+
+impl Unary {
+    /// Whether the loop IR has this operation on this type.
+    pub fn is_primitive(self, dtype: DType) -> bool {
+        match self {
+            Self::Not => !dtype.is_float(),
+            Self::Neg | Self::Abs => dtype != DType::Bool,
+            _ => self <= Self::Round && dtype.is_float(),
+        }
+    }
+}
+
+impl Binary {
+    /// Whether the loop IR has this operation on scalars of this type.
+    pub fn is_primitive(self, dtype: DType) -> bool {
+        match self {
+            Self::And | Self::Or | Self::Xor => !dtype.is_float(),
+            Self::Rem | Self::Shl | Self::Shr => dtype.is_integer(),
+            _ => self <= Self::Le && dtype != DType::Bool,
+        }
+    }
+}
+
+impl Function {
+    /// Checks the invariants of the loop IR, and that `machine` has all that is used.
+    pub fn verify(&self, machine: &Machine) -> Result<(), VerifyError> {
+        let mut verifier = Verifier {
+            function: self,
+            machine,
+            vars: self.sizes.iter().collect(),
+            values: vec![Scope::Unborn; self.values.len()],
+            is_set: vec![false; self.locals.len()],
+        };
+        for memory in &self.buffers {
+            verifier.memory(memory).map_err(|problem| self.error(memory, problem))?;
+        }
+        verifier.header().map_err(|problem| self.error(&self.task, problem))?;
+        verifier.block(&self.body, None)
+    }
+
+    fn error(&self, place: impl ToString, problem: &'static str) -> VerifyError {
+        VerifyError { function: self.name.clone(), place: place.to_string(), problem }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Scope {
+    Unborn,
+    Visible,
+    Ended,
+}
+
+struct Verifier<'a> {
+    function: &'a Function,
+    machine: &'a Machine,
+    vars: Vec<&'a Var>,
+    values: Vec<Scope>,
+    is_set: Vec<bool>,
+}
+
+impl<'a> Verifier<'a> {
+    fn memory(&self, memory: &Memory) -> Check {
+        let storable = legalize::memory_type(memory.dtype, self.machine) == memory.dtype;
+        require(storable, "the machine cannot load this type")?;
+        match &memory.place {
+            Place::Parameter(word) => {
+                require(*word < self.function.parameters, "no such parameter")
+            }
+            Place::Scratch(offset) => self.indices([offset]),
+        }
+    }
+
+    fn header(&mut self) -> Check {
+        let function = self.function;
+        self.indices([function.task.end().ok_or("the task has no extent")?, &function.scratch])?;
+        self.vars.push(&function.task);
+        Ok(())
+    }
+
+    fn block(&mut self, body: &'a [Stmt], counter: Option<&'a Var>) -> Result<(), VerifyError> {
+        let (function, outer) = (self.function, self.vars.len());
+        self.vars.extend(counter);
+        for stmt in body {
+            self.statement(stmt).map_err(|problem| function.error(function.line(stmt), problem))?;
+            match stmt {
+                Stmt::For { var, body, .. } => self.block(body, Some(var))?,
+                Stmt::If { then, otherwise, .. } => {
+                    self.block(then, None)?;
+                    self.block(otherwise, None)?;
+                }
+                Stmt::Define(var, _) | Stmt::Lookup { var, .. } => self.vars.push(var),
+                _ => {}
+            }
+        }
+        self.vars.truncate(outer);
+        for stmt in body {
+            if let Stmt::Let(value, _) = stmt {
+                self.values[value.0 as usize] = Scope::Ended;
+            }
+        }
+        Ok(())
+    }
+
+    /// Checks a statement without the blocks within it.
+    fn statement(&mut self, stmt: &Stmt) -> Check {
+        match stmt {
+            Stmt::Let(value, op) => {
+                let slot = value.0 as usize;
+                require(self.values.get(slot) == Some(&Scope::Unborn), "the value is not new")?;
+                self.register(self.function.type_of(*value))?;
+                self.operation(op, self.function.type_of(*value))?;
+                self.values[slot] = Scope::Visible;
+                Ok(())
+            }
+            Stmt::Set(local, value) => {
+                self.operands(&[*value], self.local(*local)?)?;
+                self.is_set[local.0 as usize] = true;
+                Ok(())
+            }
+            Stmt::Store(access, value) => self.access(access, self.value(*value)?),
+            Stmt::Prefetch(access) => self.address(access).map(drop),
+            Stmt::Define(var, index) => self.binding(var, [index]),
+            Stmt::Lookup { var, position, extent } => {
+                self.operands(&[*position], Type { dtype: DType::I64, lanes: 1 })?;
+                self.binding(var, [extent])
+            }
+            Stmt::For { var, start, end, .. } => self.binding(var, [start, end]),
+            Stmt::If { inside, .. } => self.indices(inside),
+        }
+    }
+
+    fn operation(&self, op: &Op, result: Type) -> Check {
+        let Type { dtype, lanes } = result;
+        let (is_vector, is_numeric) = (lanes > 1, dtype != DType::Bool);
+        let allowed = match *op {
+            Op::Const(value) => value.dtype() == dtype,
+            Op::Index(ref index) => self.indices([index]).map(|()| dtype == DType::I64)?,
+            Op::Within(ref range) => self.lanes(range).map(|()| is_vector && !is_numeric)?,
+            Op::Load(ref access) => self.access(access, result).map(|()| true)?,
+            Op::Get(local) => {
+                let declared = self.local(local)?;
+                require(self.is_set[local.0 as usize], "the local is read before it is set")?;
+                declared == result
+            }
+            Op::Splat(a) => self.operands(&[a], Type { dtype, lanes: 1 }).map(|()| is_vector)?,
+            Op::Unary(op, a) => self.operands(&[a], result).map(|()| op.is_primitive(dtype))?,
+            Op::Binary(op, a, b) => {
+                let operand = self.source(a, lanes)?;
+                self.operands(&[b], Type { dtype: operand, lanes })?;
+                let divides = matches!(op, Binary::Div | Binary::Rem) && operand.is_integer();
+                let gives = if op.is_comparison() { DType::Bool } else { operand };
+                op.is_primitive(operand) && !(divides && is_vector) && dtype == gives
+            }
+            Op::Fma(a, b, c) => self.operands(&[a, b, c], result).map(|()| dtype.is_float())?,
+            Op::Select(condition, a, b) => {
+                self.operands(&[a, b], result)?;
+                self.source(condition, lanes)? == DType::Bool
+            }
+            Op::Convert(a) => match (self.source(a, lanes)?, dtype) {
+                (DType::U32, DType::F32) | (DType::F32, DType::U32) => !is_vector,
+                (from, _) => from != DType::Bool && is_numeric,
+            },
+            Op::Bitcast(a) => self.source(a, lanes)?.bits() == dtype.bits(),
+            Op::Fold(op, a) => {
+                self.operands(&[a], Type { dtype, lanes: self.machine.lanes() })?;
+                let folds = [Binary::Add, Binary::Mul, Binary::Larger, Binary::Smaller];
+                folds.contains(&op) && is_numeric && !is_vector
+            }
+        };
+        require(allowed, "the operation does not exist on these types")
+    }
+
+    fn register(&self, Type { dtype, lanes }: Type) -> Check {
+        require(dtype == dtype.register(), "the type is not a register type")?;
+        let is_vector = lanes == self.machine.lanes() && dtype.bits() <= 32;
+        require(lanes == 1 || is_vector, "the machine has no such vector")
+    }
+
+    fn value(&self, value: Value) -> Check<Type> {
+        let visible = self.values.get(value.0 as usize) == Some(&Scope::Visible);
+        require(visible, "an operand is out of scope").map(|()| self.function.type_of(value))
+    }
+
+    /// The element type of an operand that must have this many lanes.
+    fn source(&self, value: Value, lanes: usize) -> Check<DType> {
+        let found = self.value(value)?;
+        require(found.lanes == lanes, "an operand has the wrong lanes").map(|()| found.dtype)
+    }
+
+    fn operands(&self, values: &[Value], wanted: Type) -> Check {
+        values.iter().try_for_each(|&value| {
+            let dtype = self.source(value, wanted.lanes)?;
+            require(dtype == wanted.dtype, "an operand has the wrong type")
+        })
+    }
+
+    fn local(&self, local: Local) -> Check<Type> {
+        self.function.locals.get(local.0 as usize).copied().ok_or("no such local")
+    }
+
+    fn address(&self, access: &Access) -> Check<&Memory> {
+        self.indices([&access.at])?;
+        self.function.buffers.get(access.buffer.0).ok_or("no such buffer")
+    }
+
+    fn access(&self, access: &Access, value: Type) -> Check {
+        let element = self.address(access)?.dtype;
+        require(value.dtype == element.register(), "the value does not have the memory's type")?;
+        let Some(mask) = &access.mask else { return Ok(()) };
+        require(value.lanes > 1 && self.machine.masks(element), "the access cannot be masked")?;
+        self.lanes(mask)
+    }
+
+    fn lanes(&self, lanes: &Lanes) -> Check {
+        self.indices([&lanes.start, &lanes.end])
+    }
+
+    fn binding<'i>(&self, var: &Var, from: impl IntoIterator<Item = &'i Index>) -> Check {
+        require(!self.vars.contains(&var), "the variable is already bound")?;
+        self.indices(from)
+    }
+
+    fn indices<'i>(&self, indices: impl IntoIterator<Item = &'i Index>) -> Check {
+        let is_free = |index: &Index| index.any_var(&mut |var| !self.vars.contains(&var));
+        require(!indices.into_iter().any(is_free), "a variable is out of scope")
+    }
+}
