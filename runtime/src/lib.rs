@@ -1,1 +1,24 @@
-//! Tilewright's runtime: memory, threads and host steps.
+//! Runs plans whose kernels have been compiled.
+//!
+//! [`fold_constants`] does once what no input affects. [`Executable::new`] then settles everything
+//! that no size affects, so that a run is little more than a list of calls on a [`Pool`].
+
+mod arena;
+mod block;
+mod control;
+mod crew;
+mod error;
+mod executable;
+mod fold;
+mod frame;
+mod host;
+mod output;
+mod program;
+mod routine;
+mod sizes;
+
+pub use crew::Pool;
+pub use error::{Error, Shaped};
+pub use executable::{Executable, KernelTime};
+pub use fold::fold_constants;
+pub use routine::{Description, Routine};

@@ -122,7 +122,19 @@ impl<P> Call<P> {
     }
 }
 
+impl<K> Launch<K> {
+    /// The kernel's parameter buffers.
+    pub fn tensors(&self) -> impl Iterator<Item = TensorId> {
+        self.inputs.iter().chain(&self.outputs).copied()
+    }
+}
+
 impl<K> Step<K> {
+    /// The tensors that this step reads or writes.
+    pub fn tensors(&self) -> impl Iterator<Item = TensorId> {
+        self.inputs().iter().chain(self.outputs()).copied()
+    }
+
     /// The tensors that this step reads.
     pub fn inputs(&self) -> &[TensorId] {
         match self {

@@ -1,0 +1,221 @@
+//! Constant folding: runs, once, the launches that no input affects, weight packing among them.
+//!
+//! The constants that remain in use are written straight to their places in one block, in the order
+//! in which a run reads them. Launches that share no computed tensor form separate jobs, so threads
+//! fill distant parts of the block, and few intermediate tensors exist at a time.
+
+#![allow(unsafe_code)]
+
+use crate::arena::lay_out;
+use crate::block::{Block, CACHE_LINE, HUGE_PAGE};
+use crate::sizes::measure;
+use crate::{Error, Routine, Shaped};
+use bytes::Bytes;
+use itertools::{Either, Itertools};
+use petgraph::unionfind::UnionFind;
+use rayon::prelude::*;
+use rustc_hash::FxHashMap;
+use std::convert::Infallible;
+use std::sync::Arc;
+use tensor_ir::plan::{self, Step, TensorId, TensorInfo};
+use tensor_ir::{Index, Tensor};
+
+type Plan = tensor_ir::Plan<Arc<Routine>>;
+type Launch = plan::Launch<Arc<Routine>>;
+
+/// Runs and removes each launch whose inputs are constant and whose sizes and outputs are static.
+/// The result shares no memory with the constants of `plan`. Works on the current rayon pool.
+pub fn fold_constants(plan: Plan) -> Result<Plan, Error> {
+    let foldable = foldable(&plan);
+    let Plan { mut tensors, inputs, binds, steps, outputs } = plan;
+    let (launches, steps): (Vec<_>, Vec<_>) =
+        steps.into_iter().zip(foldable).partition_map(|pair| match pair {
+            (Step::Launch(launch), true) => Either::Left(launch),
+            (step, _) => Either::Right(fold_nested(step)),
+        });
+    let mut is_constant: Vec<bool> = tensors.iter().map(|info| info.constant.is_some()).collect();
+    launches.iter().flat_map(|launch| &launch.outputs).for_each(|id| is_constant[id.0] = true);
+    let used = steps.iter().flat_map(Step::inputs).chain(&outputs).copied();
+    let kept: Vec<TensorId> = used.filter(|id| is_constant[id.0]).unique().collect();
+
+    let sizes: Vec<usize> = kept.iter().map(|id| bytes(&tensors[id.0])).try_collect()?;
+    let (places, total) = lay_out(sizes.iter().copied());
+    let mut block = Block::lasting(total).ok_or_else(|| {
+        refused(&tensors[kept[sizes.iter().position_max().unwrap_or_default()].0])
+    })?;
+    let mut rest = &mut *block;
+    let destinations = kept.iter().zip(&sizes).map(|(&id, &size)| {
+        let piece = rest.split_off_mut(..size.next_multiple_of(CACHE_LINE));
+        (id, &mut piece.expect("the block holds every piece")[..size])
+    });
+    let jobs = jobs(&mut tensors, launches, destinations);
+    jobs.into_par_iter().try_for_each(|job| job.run(&tensors))?;
+
+    let block = Bytes::from_owner(block);
+    for (id, place) in kept.into_iter().zip(places) {
+        let info = &mut tensors[id.0];
+        let shape = shape(info).map(|size| size as usize).collect_vec();
+        let tensor = Tensor::from_bytes(info.dtype, &shape, block.slice(place));
+        info.constant = Some(tensor.expect("the tensor was measured"));
+    }
+    Ok(Plan { tensors, inputs, binds, steps, outputs })
+}
+
+/// A nested plan may never run, so one whose folding fails is left to fail when it does.
+fn fold_nested(step: Step<Arc<Routine>>) -> Step<Arc<Routine>> {
+    let Step::Call { label, call, inputs, outputs, binds } = step else { return step };
+    let fold = |plan: Plan| Ok::<_, Infallible>(fold_constants(plan.clone()).unwrap_or(plan));
+    let Ok(call) = call.try_map(fold);
+    Step::Call { label, call, inputs, outputs, binds }
+}
+
+/// Which steps can run now. A tensor is constant only if all the launches that write it can.
+fn foldable(plan: &Plan) -> Vec<bool> {
+    let is_static = |sizes: &[Index]| sizes.iter().all(|size| size.as_constant().is_some());
+    let mut varies: Vec<bool> = plan.tensors.iter().map(|info| !is_static(&info.shape)).collect();
+    plan.inputs.iter().for_each(|id| varies[id.0] = true);
+    let mut doomed = false;
+    let candidates = plan.steps.iter().map(|step| {
+        doomed |= matches!(step, Step::Check(check) if check.holds.is_negative());
+        !doomed && matches!(step, Step::Launch(launch) if is_static(&launch.sizes))
+    });
+    let mut foldable: Vec<bool> = candidates.collect();
+    loop {
+        let mut changed = false;
+        for (step, foldable) in plan.steps.iter().zip(&mut foldable) {
+            *foldable &= !step.tensors().any(|id| varies[id.0]);
+            for id in step.outputs().iter().filter(|_| !*foldable) {
+                changed |= !std::mem::replace(&mut varies[id.0], true);
+            }
+        }
+        if !changed {
+            return foldable;
+        }
+    }
+}
+
+/// The shape of a static tensor.
+fn shape(info: &TensorInfo) -> impl Iterator<Item = i64> + Clone {
+    info.shape.iter().map(Index::estimate)
+}
+
+fn bytes(info: &TensorInfo) -> Result<usize, Error> {
+    measure(info, shape(info))
+}
+
+fn refused(info: &TensorInfo) -> Error {
+    Error::OutOfMemory { name: info.name.clone(), shaped: Shaped::new(info.dtype, shape(info)) }
+}
+
+enum Memory<'a> {
+    Source(Tensor),
+    Kept(&'a mut [u8]),
+    Intermediate(Block),
+}
+
+impl Memory<'_> {
+    fn address(&mut self) -> usize {
+        match self {
+            Self::Source(tensor) => tensor.bytes().as_ptr().expose_provenance(),
+            Self::Kept(bytes) => bytes.as_mut_ptr().expose_provenance(),
+            Self::Intermediate(block) => block.address(),
+        }
+    }
+}
+
+/// Work that depends on no other job. It holds each tensor only for as long as it needs it.
+#[derive(Default)]
+struct Job<'a> {
+    copy: Option<(Tensor, &'a mut [u8])>,
+    launches: Vec<Launch>,
+    memory: FxHashMap<TensorId, Memory<'a>>,
+}
+
+/// Divides the work into jobs, in the order of `destinations`, and moves the sources into them.
+fn jobs<'a>(
+    tensors: &mut [TensorInfo],
+    launches: Vec<Launch>,
+    destinations: impl Iterator<Item = (TensorId, &'a mut [u8])>,
+) -> Vec<Job<'a>> {
+    let sources: Vec<Option<Tensor>> =
+        tensors.iter_mut().map(|info| info.constant.take()).collect();
+    let mut related = UnionFind::new(tensors.len());
+    for launch in &launches {
+        for id in launch.tensors().filter(|id| sources[id.0].is_none()) {
+            related.union(launch.outputs[0].0, id.0);
+        }
+    }
+    let mut jobs: Vec<Job> = Vec::new();
+    let mut positions = FxHashMap::default();
+    for (id, destination) in destinations {
+        let position = *positions.entry(related.find(id.0)).or_insert_with(|| {
+            jobs.push(Job::default());
+            jobs.len() - 1
+        });
+        match &sources[id.0] {
+            Some(source) => jobs[position].copy = Some((source.clone(), destination)),
+            None => drop(jobs[position].memory.insert(id, Memory::Kept(destination))),
+        }
+    }
+    for launch in launches {
+        let Some(&position) = positions.get(&related.find(launch.outputs[0].0)) else { continue };
+        let source = |&id: &TensorId| Some((id, Memory::Source(sources[id.0].clone()?)));
+        jobs[position].memory.extend(launch.inputs.iter().filter_map(source));
+        jobs[position].launches.push(launch);
+    }
+    jobs
+}
+
+impl Job<'_> {
+    fn run(mut self, tensors: &[TensorInfo]) -> Result<(), Error> {
+        if let Some((source, destination)) = self.copy {
+            let pages = destination.par_chunks_mut(HUGE_PAGE);
+            pages.zip(source.bytes().par_chunks(HUGE_PAGE)).for_each(|(a, b)| a.copy_from_slice(b));
+        }
+        let mut uses = self.launches.iter().flat_map(Launch::tensors).counts();
+        for launch in &self.launches {
+            let mut arguments = Vec::new();
+            for id in launch.tensors() {
+                let mut memory = match self.memory.remove(&id) {
+                    Some(memory) => memory,
+                    None => intermediate(&tensors[id.0])?,
+                };
+                arguments.push(memory.address() as i64);
+                self.memory.insert(id, memory);
+            }
+            arguments.extend(launch.sizes.iter().map(Index::estimate));
+            if launch.outputs.iter().any(|id| !shape(&tensors[id.0]).contains(&0)) {
+                // SAFETY: each tensor has as much memory as its static shape needs.
+                unsafe { run(launch, &arguments)? };
+            }
+            for id in launch.tensors() {
+                if *uses.entry(id).and_modify(|count| *count -= 1).or_default() == 0 {
+                    self.memory.remove(&id);
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+fn intermediate(info: &TensorInfo) -> Result<Memory<'static>, Error> {
+    Block::passing(bytes(info)?).map(Memory::Intermediate).ok_or_else(|| refused(info))
+}
+
+/// # Safety
+/// `arguments` must be the addresses of the launch's tensors, then its sizes.
+unsafe fn run(launch: &Launch, arguments: &[i64]) -> Result<(), Error> {
+    let Launch { kernel: routine, label, sizes, .. } = launch;
+    let bytes = routine.scratch(sizes).estimate();
+    let tasks = (0..routine.tasks(sizes).estimate().max(0) as usize).into_par_iter();
+    tasks.try_for_each_init(
+        || Block::passing(bytes as usize),
+        |scratch, task| {
+            let refused = || Error::Scratch { label: label.clone(), bytes };
+            let scratch = scratch.as_ref().ok_or_else(refused)?.address();
+            // SAFETY: the caller vouches for the arguments, and the scratch is this thread's own.
+            let outcome = unsafe { routine.run(arguments, task, scratch) };
+            outcome.map_err(|fault| Error::Lookup { label: label.clone(), fault })
+        },
+    )
+}
