@@ -3,6 +3,7 @@
 //! [`emit`] gives position-independent [`Code`], and a [`Module`] makes any number of those
 //! executable. No emitter knows an operator.
 
+mod cranelift;
 mod module;
 
 pub use module::Module;
@@ -85,5 +86,8 @@ impl Code {
 
 /// Compiles `function`, whose vectors must have as many lanes as those of `isa`.
 pub fn emit(function: &Function, isa: Isa) -> Result<Code, Error> {
-    Err(Error::Unsupported(format!("{} for {isa:?}", function.name)))
+    match isa {
+        Isa::Portable => cranelift::emit(function),
+        _ => Err(Error::Unsupported(format!("{} for {isa:?}", function.name))),
+    }
 }

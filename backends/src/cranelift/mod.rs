@@ -1,0 +1,92 @@
+//! The portable emitter: loop IR with four-lane vectors, through Cranelift, for the host.
+//!
+//! The code calls nothing and never traps. A scalar `Bool` is a byte that is 0 or 1, and a lane of
+//! a `Bool` vector is 32 equal bits.
+
+mod arithmetic;
+mod control;
+mod fma;
+mod index;
+mod memory;
+#[cfg(all(test, target_arch = "x86_64"))]
+mod tests;
+
+use crate::{Code, Emitter, Error};
+use cranelift_codegen::control::ControlPlane;
+use cranelift_codegen::ir::{self, AbiParam, types};
+use cranelift_codegen::isa::{self, CallConv, OwnedTargetIsa, TargetIsa};
+use cranelift_codegen::settings::{self, Configurable};
+use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext};
+use std::sync::LazyLock;
+use tensor_ir::loops::{Function, Type};
+use tensor_ir::{DType, Isa, Machine};
+
+const LANES: u8 = 4;
+
+const SETTINGS: [(&str, &str); 4] = [
+    // The optimiser would undo the schedule: it moves arithmetic behind all of a loop's loads, which
+    // spills a register tile, and moves address terms with a constant back into the loop.
+    ("opt_level", "none"),
+    ("enable_verifier", if cfg!(debug_assertions) { "true" } else { "false" }),
+    ("enable_probestack", "true"),
+    ("probestack_strategy", "inline"),
+];
+
+/// Compiles `function` for the processor that runs this program.
+pub fn emit(function: &Function) -> Result<Code, Error> {
+    static HOST: LazyLock<Result<OwnedTargetIsa, String>> =
+        LazyLock::new(|| configure(&cranelift_native::builder()?));
+    emit_for(function, HOST.as_deref().map_err(|cause| Error::Cranelift(cause.clone()))?)
+}
+
+fn configure(processor: &isa::Builder) -> Result<OwnedTargetIsa, String> {
+    let mut flags = settings::builder();
+    for (name, value) in SETTINGS {
+        flags.set(name, value).map_err(|error| error.to_string())?;
+    }
+    processor.finish(settings::Flags::new(flags)).map_err(|error| error.to_string())
+}
+
+fn emit_for(function: &Function, isa: &dyn TargetIsa) -> Result<Code, Error> {
+    let machine = Machine::new(Isa::Portable, 1);
+    function.verify(&machine).map_err(|error| Error::Unsupported(error.to_string()))?;
+
+    let mut context = cranelift_codegen::Context::new();
+    context.func.signature = entry_signature(isa);
+    let mut workspace = FunctionBuilderContext::new();
+    let builder = FunctionBuilder::new(&mut context.func, &mut workspace);
+    control::translate(function, builder, isa);
+
+    let compiled = context.compile(isa, &mut ControlPlane::default());
+    let buffer = &compiled.map_err(|error| Error::Cranelift(format!("{:?}", error.inner)))?.buffer;
+    if !buffer.relocs().is_empty() {
+        // Cranelift calls a library for rounding and shuffles on processors that are older still.
+        return Err(Error::Unsupported(format!("{} without SSE4.1", function.name)));
+    }
+    let bytes = buffer.data().to_vec();
+    let text = buffer.get_srclocs_sorted().last().map_or(bytes.len(), |exit| exit.end as usize);
+    Ok(Code { bytes, emitter: Emitter::Cranelift, text })
+}
+
+/// The signature of [`tensor_ir::loops::Entry`].
+fn entry_signature(isa: &dyn TargetIsa) -> ir::Signature {
+    let is_x86 = cfg!(target_arch = "x86_64");
+    let call_conv = if is_x86 { CallConv::SystemV } else { isa.default_call_conv() };
+    let word = AbiParam::new(types::I64);
+    ir::Signature { params: vec![word; 3], returns: vec![word], call_conv }
+}
+
+fn register_type(Type { dtype, lanes }: Type) -> ir::Type {
+    match (dtype, lanes) {
+        (DType::F32, 1) => types::F32,
+        (DType::F64, 1) => types::F64,
+        (_, 1) => integer_type(dtype),
+        (DType::F32, _) => types::F32X4,
+        _ => types::I32X4,
+    }
+}
+
+/// The integer type that is as wide as an element in memory.
+fn integer_type(dtype: DType) -> ir::Type {
+    ir::Type::int_with_byte_size(dtype.size() as u16).expect("elements have 1 to 8 bytes")
+}
