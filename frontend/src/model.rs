@@ -1,0 +1,188 @@
+//! A loaded model, and the binding of its inputs for an import.
+
+use crate::builder::Builder;
+use crate::error::{Error, Result, ensure, invalid, unsupported};
+use crate::proto::{Dimension, GraphProto, ModelProto, ValueInfoProto};
+use crate::scope::{Item, Scope};
+use crate::sizes::check_limits;
+use crate::tensors::element_type;
+use crate::{external, ops, order};
+use bytes::Bytes;
+use graph::{Graph, Value};
+use itertools::Itertools;
+use prost::Message;
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::collections::BTreeMap;
+use std::path::Path;
+use tensor_ir::{DType, Index, Tensor, Var};
+
+/// An ONNX model whose nodes are in order, and whose operators are all supported.
+pub struct Model {
+    proto: ModelProto,
+    inputs: Vec<Port>,
+    outputs: Vec<Port>,
+}
+
+/// An input or output, as the model declares it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Port {
+    pub name: String,
+    pub dtype: DType,
+    /// `None` if not even the rank is declared.
+    pub dims: Option<Vec<Dim>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Dim {
+    Fixed(usize),
+    /// Dimensions of one name have one size.
+    Named(String),
+    Unknown,
+}
+
+/// What an import may take for granted.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Bindings {
+    /// The sizes of named dimensions.
+    pub dims: BTreeMap<String, usize>,
+    /// The shapes of inputs.
+    pub shapes: BTreeMap<String, Vec<usize>>,
+    /// The values of inputs, which remain inputs of the graph.
+    pub values: BTreeMap<String, Tensor>,
+    /// The tensors to give in place of the model's own outputs, unless there are none.
+    pub outputs: Vec<String>,
+}
+
+impl Model {
+    /// Maps a model and its external data. The files must not change while the model, or a graph
+    /// imported from it, lives.
+    pub fn load(path: &Path) -> Result<Self, Error> {
+        let unreadable = |cause| Error::Read { path: path.into(), cause };
+        let mut proto = parse(external::map_file(path).map_err(unreadable)?)?;
+        external::attach(&mut proto, path.parent().unwrap_or(path))?;
+        Self::new(proto)
+    }
+
+    /// Reads a model that has no external data.
+    pub fn from_bytes(bytes: Bytes) -> Result<Self, Error> {
+        Self::new(parse(bytes)?)
+    }
+
+    fn new(mut proto: ModelProto) -> Result<Self, Error> {
+        ops::check_supported(&proto)?;
+        order::sort(&mut proto)?;
+        let graph = main_graph(&proto);
+        // Old models list their weights among the inputs.
+        let weights: FxHashSet<_> = graph.initializer.iter().map(|tensor| &tensor.name).collect();
+        let inputs = graph.input.iter().filter(|input| !weights.contains(&input.name));
+        let port = |kind, info: &ValueInfoProto| {
+            Port::declared(info).map_err(|fault| fault.at(format!("{kind} {:?}", info.name)))
+        };
+        let inputs = inputs.map(|info| port("input", info)).try_collect()?;
+        let outputs = graph.output.iter().map(|info| port("output", info)).try_collect()?;
+        Ok(Self { proto, inputs, outputs })
+    }
+
+    pub fn inputs(&self) -> &[Port] {
+        &self.inputs
+    }
+
+    pub fn outputs(&self) -> &[Port] {
+        &self.outputs
+    }
+
+    /// The model as a graph, in which every size that `bindings` leaves open is symbolic.
+    pub fn import(&self, bindings: &Bindings) -> Result<Graph, Error> {
+        let mut g = Builder::default();
+        let mut scope = Scope::new(&self.proto);
+        let mut binder = Binder { bindings, named: FxHashMap::default() };
+        for port in &self.inputs {
+            let value = binder.input(&mut g, port);
+            let value = value.map_err(|fault| fault.at(format!("input {:?}", port.name)))?;
+            scope.define(&port.name, Item::Tensor(value));
+        }
+        scope.import_graph(&mut g, main_graph(&self.proto))?;
+        let own =
+            self.outputs.iter().map(|port| &port.name).filter(|_| bindings.outputs.is_empty());
+        for name in own.chain(&bindings.outputs) {
+            let value = scope.get(name).and_then(Item::tensor);
+            g.output(name, value.map_err(|fault| fault.at(format!("output {name:?}")))?);
+        }
+        Ok(g.finish())
+    }
+}
+
+fn parse(bytes: Bytes) -> Result<ModelProto, Error> {
+    let complete = |proto: &ModelProto| proto.graph.is_some() && !proto.opset_import.is_empty();
+    let proto = ModelProto::decode(bytes.clone()).ok().filter(complete);
+    proto.ok_or_else(|| Error::unparsed("model", &bytes))
+}
+
+fn main_graph(proto: &ModelProto) -> &GraphProto {
+    proto.graph.as_ref().expect("a parsed model has a graph")
+}
+
+impl Port {
+    fn declared(info: &ValueInfoProto) -> Result<Self> {
+        let declared = info.r#type.as_ref().ok_or_else(|| invalid!("it has no type"))?;
+        let other = || unsupported!("a model's inputs and outputs must be tensors");
+        let tensor = declared.tensor_type.as_ref().ok_or_else(other)?;
+        let dims = tensor.shape.as_ref().map(|shape| shape.dim.iter().map(Dim::declared).collect());
+        Ok(Self { name: info.name.clone(), dtype: element_type(tensor.elem_type.into())?, dims })
+    }
+}
+
+impl Dim {
+    fn declared(dim: &Dimension) -> Self {
+        match (dim.dim_value.map(usize::try_from), dim.dim_param.as_deref()) {
+            (Some(Ok(size)), _) => Self::Fixed(size),
+            // Paddle and others write "?" for every unknown size.
+            (_, None | Some("" | "?")) => Self::Unknown,
+            (_, Some(name)) => Self::Named(name.into()),
+        }
+    }
+}
+
+/// Gives the inputs their shapes, with one variable for each name.
+struct Binder<'a> {
+    bindings: &'a Bindings,
+    named: FxHashMap<&'a str, Index>,
+}
+
+impl<'a> Binder<'a> {
+    fn input(&mut self, g: &mut Builder, port: &'a Port) -> Result<Value> {
+        let value = self.bindings.values.get(&port.name);
+        let shape = self.bindings.shapes.get(&port.name).map(Vec::as_slice);
+        let shape = match (value.map(Tensor::shape).or(shape), &port.dims) {
+            (Some(shape), _) => shape.iter().map(|&size| fixed(size)).collect_vec(),
+            (None, Some(dims)) => {
+                (0..dims.len()).map(|axis| self.size(g, port, dims, axis)).collect()
+            }
+            (None, None) => return Err(Error::NeedsShapes.into()),
+        };
+        check_limits(&shape)?;
+        g.set_label(&port.name);
+        let input = g.model_input(&port.name, port.dtype, &shape);
+        let Some(value) = value else { return Ok(input) };
+        ensure!(value.dtype() == port.dtype, "it takes {}, not {}", port.dtype, value.dtype());
+        Ok(g.constant(value.clone()))
+    }
+
+    fn size(&mut self, g: &mut Builder, port: &Port, dims: &'a [Dim], axis: usize) -> Index {
+        // The first axis is usually a batch, and any other a length.
+        let typical = if axis == 0 { 1 } else { 128 };
+        let mut variable = |name: &str| g.input_size(Var::size(name, typical));
+        match &dims[axis] {
+            Dim::Fixed(size) => fixed(*size),
+            Dim::Named(name) => match self.bindings.dims.get(name) {
+                Some(size) => fixed(*size),
+                None => self.named.entry(name).or_insert_with(|| variable(name)).clone(),
+            },
+            Dim::Unknown => variable(&format!("{}[{axis}]", port.name)),
+        }
+    }
+}
+
+fn fixed(size: usize) -> Index {
+    i64::try_from(size).unwrap_or(i64::MAX).into()
+}

@@ -1,0 +1,162 @@
+//! Axes, limits, and what it takes for sizes to agree.
+//!
+//! Two different sizes that come from the inputs' shapes are assumed equal where they meet, even in
+//! a broadcast, and checked at run time. If the check fails, the caller imports again with the
+//! shapes pinned. Sizes that come from data cannot be pinned, so they broadcast in full generality.
+
+use crate::builder::Builder;
+use crate::error::{Result, ensure, invalid, unsupported};
+use graph::Value;
+use itertools::Itertools;
+use tensor_ir::Index;
+use tensor_ir::plan::MAX_ELEMENTS;
+
+/// The most axes that a tensor may have.
+pub const MAX_RANK: usize = 16;
+
+/// An axis that counts from the end if it is negative.
+pub fn axis(axis: i64, rank: usize) -> Result<usize> {
+    let rank = rank as i64;
+    ensure!((-rank..rank).contains(&axis), "there is no axis {axis} at rank {rank}");
+    Ok(axis.rem_euclid(rank) as usize)
+}
+
+/// Distinct axes, in the order given.
+pub fn axes(given: &[i64], rank: usize) -> Result<Vec<usize>> {
+    let axes: Vec<_> = given.iter().map(|&given| axis(given, rank)).try_collect()?;
+    ensure!(axes.iter().all_unique(), "the axes {given:?} name one axis twice");
+    Ok(axes)
+}
+
+/// A shape or an index with one entry changed.
+pub fn replaced(list: &[Index], axis: usize, entry: impl Into<Index>) -> Vec<Index> {
+    let mut list = list.to_vec();
+    list[axis] = entry.into();
+    list
+}
+
+/// The shape of a value that must have rank `N`.
+pub fn dims<const N: usize>(value: &Value) -> Result<&[Index; N]> {
+    value.shape().try_into().map_err(|_| invalid!("{:?} must have rank {N}", value.shape()))
+}
+
+/// Refuses a shape whose rank or fixed sizes are negative or too great.
+pub fn check_limits(shape: &[Index]) -> Result<()> {
+    if shape.len() > MAX_RANK {
+        return Err(unsupported!("a rank of {} is over the limit of {MAX_RANK}", shape.len()));
+    }
+    let fixed = || shape.iter().filter_map(Index::as_constant);
+    ensure!(fixed().all(|size| size >= 0), "the shape {shape:?} has a negative size");
+    if fixed().map(|size| size.max(1)).fold(1, i64::saturating_mul) > MAX_ELEMENTS {
+        return Err(unsupported!(
+            "the shape {shape:?} is over the limit of {MAX_ELEMENTS} elements"
+        ));
+    }
+    Ok(())
+}
+
+/// Zero if the two are equal, else negative.
+fn equality(a: &Index, b: &Index) -> Index {
+    (a - b).lesser(b - a)
+}
+
+impl Builder {
+    /// Fails the import if `holds` is known to be negative, and the run if it turns out to be.
+    pub fn require(&mut self, holds: Index, message: &str, shown: &[Index]) -> Result<()> {
+        ensure!(!holds.is_negative(), "{message}: {}", shown.iter().join(", "));
+        if !holds.is_non_negative() && self.required.insert(holds.clone()) {
+            self.graph.require(holds, message, shown);
+        }
+        Ok(())
+    }
+
+    /// Makes sure that a computed shape is within the limits, and has no negative size.
+    pub fn require_shape(&mut self, shape: &[Index]) -> Result<()> {
+        check_limits(shape)?;
+        shape.iter().try_for_each(|size| self.require(size.clone(), "a size is negative", shape))
+    }
+
+    /// Requires two sizes to be equal, and gives the simpler.
+    pub fn same_size(&mut self, a: &Index, b: &Index) -> Result<Index> {
+        if a != b {
+            self.require(
+                equality(a, b),
+                "sizes that must be equal differ",
+                &[a.clone(), b.clone()],
+            )?;
+        }
+        Ok(self.simpler(a, b).clone())
+    }
+
+    /// As [`Self::same_size`], for each axis.
+    pub fn same_shape(&mut self, a: &[Index], b: &[Index]) -> Result<Vec<Index>> {
+        ensure!(a.len() == b.len(), "the shapes {a:?} and {b:?} must be the same");
+        a.iter().zip(b).map(|(a, b)| self.same_size(a, b)).collect()
+    }
+
+    fn simpler<'s>(&self, a: &'s Index, b: &'s Index) -> &'s Index {
+        std::cmp::min_by_key(a, b, |&size| {
+            (
+                self.is_from_data(size),
+                size.op_count(),
+                size.terms().len(),
+                size.as_var().is_none(),
+                size,
+            )
+        })
+    }
+
+    /// The shape to which all of `shapes` broadcast. [`Self::stretch`] checks that each one does.
+    pub fn broadcast_shape<'s>(&self, shapes: impl IntoIterator<Item = &'s [Index]>) -> Vec<Index> {
+        let mut result = Vec::<Index>::new();
+        for shape in shapes {
+            let missing = shape.len().saturating_sub(result.len());
+            result.splice(..0, vec![1.into(); missing]);
+            for (size, other) in result.iter_mut().rev().zip(shape.iter().rev()) {
+                *size = self.broadcast_size(size, other);
+            }
+        }
+        result
+    }
+
+    fn broadcast_size(&self, a: &Index, b: &Index) -> Index {
+        match () {
+            () if a == b || *b == 1 => a.clone(),
+            () if *a == 1 => b.clone(),
+            // The greater, except that one gives way to zero.
+            () if self.is_from_data(a) && self.is_from_data(b) => {
+                a.greater(b) * a.lesser(b).lesser(1)
+            }
+            () => self.simpler(a, b).clone(),
+        }
+    }
+
+    /// Requires `value` to broadcast to `shape`. [`Value::broadcast_at`] can read what it gives at
+    /// any index into that shape.
+    pub fn stretch(&mut self, value: &Value, shape: &[Index]) -> Result<Value> {
+        let own = value.shape();
+        ensure!(own.len() <= shape.len(), "{own:?} does not broadcast to {shape:?}");
+        let mut value = value.clone();
+        for (axis, (size, target)) in own.iter().zip(&shape[shape.len() - own.len()..]).enumerate()
+        {
+            if size == target || *size == 1 {
+                continue;
+            }
+            let (message, shown) = ("sizes do not broadcast", [size.clone(), target.clone()]);
+            if !self.is_from_data(size) && !self.is_from_data(target) {
+                self.require(equality(size, target), message, &shown)?;
+                continue;
+            }
+            self.require(
+                equality(size, target).greater(equality(size, &1.into())),
+                message,
+                &shown,
+            )?;
+            let step = (size - 1).lesser(1).greater(0);
+            value = self.compute(value.dtype(), &replaced(value.shape(), axis, target), |i| {
+                value.at(&replaced(i, axis, &i[axis] * step))
+            });
+        }
+        Ok(value)
+    }
+}
