@@ -7,7 +7,7 @@ use crate::program::Program;
 use crate::{Error, Pool, Routine};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
-use tensor_ir::{Plan, Tensor, View, ViewMut};
+use tensor_ir::{DType, Plan, Tensor, View, ViewMut};
 
 /// The cost of one launch.
 #[derive(Clone, Debug)]
@@ -36,6 +36,15 @@ pub struct Executable {
 impl Executable {
     pub fn new(plan: Plan<Arc<Routine>>, pool: &Pool) -> Result<Self, Error> {
         Ok(Self { program: Program::new(plan, &[])?, pool: pool.clone(), idle: Mutex::default() })
+    }
+
+    pub fn output_types(&self) -> impl Iterator<Item = DType> {
+        self.program.outputs.iter().map(|&id| self.program.info(id).dtype)
+    }
+
+    /// Whether a run can fail with [`Error::Check`] or [`Error::Conflict`].
+    pub fn assumes_sizes(&self) -> bool {
+        self.program.assumes_sizes()
     }
 
     pub fn run(&self, inputs: &[View]) -> Result<Vec<Tensor>, Error> {

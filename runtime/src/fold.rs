@@ -15,7 +15,6 @@ use itertools::{Either, Itertools};
 use petgraph::unionfind::UnionFind;
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
-use std::convert::Infallible;
 use std::sync::Arc;
 use tensor_ir::plan::{self, Step, TensorId, TensorInfo};
 use tensor_ir::{Index, Tensor};
@@ -28,11 +27,12 @@ type Launch = plan::Launch<Arc<Routine>>;
 pub fn fold_constants(plan: Plan) -> Result<Plan, Error> {
     let foldable = foldable(&plan);
     let Plan { mut tensors, inputs, binds, steps, outputs } = plan;
-    let (launches, steps): (Vec<_>, Vec<_>) =
+    let (mut launches, mut steps): (Vec<_>, Vec<_>) =
         steps.into_iter().zip(foldable).partition_map(|pair| match pair {
             (Step::Launch(launch), true) => Either::Left(launch),
             (step, _) => Either::Right(fold_nested(step)),
         });
+    share_results(&mut launches, &mut steps, &outputs);
     let mut is_constant: Vec<bool> = tensors.iter().map(|info| info.constant.is_some()).collect();
     launches.iter().flat_map(|launch| &launch.outputs).for_each(|id| is_constant[id.0] = true);
     let used = steps.iter().flat_map(Step::inputs).chain(&outputs).copied();
@@ -64,8 +64,7 @@ pub fn fold_constants(plan: Plan) -> Result<Plan, Error> {
 /// A nested plan may never run, so one whose folding fails is left to fail when it does.
 fn fold_nested(step: Step<Arc<Routine>>) -> Step<Arc<Routine>> {
     let Step::Call { label, call, inputs, outputs, binds } = step else { return step };
-    let fold = |plan: Plan| Ok::<_, Infallible>(fold_constants(plan.clone()).unwrap_or(plan));
-    let Ok(call) = call.try_map(fold);
+    let call = call.map(|plan| fold_constants(plan.clone()).unwrap_or(plan));
     Step::Call { label, call, inputs, outputs, binds }
 }
 
@@ -92,6 +91,33 @@ fn foldable(plan: &Plan) -> Vec<bool> {
             return foldable;
         }
     }
+}
+
+/// Drops each launch that repeats an earlier one, so that weights that layers share are packed once.
+fn share_results(
+    launches: &mut Vec<Launch>,
+    steps: &mut [Step<Arc<Routine>>],
+    outputs: &[TensorId],
+) {
+    let writers =
+        launches.iter().flat_map(|launch| &launch.outputs).chain(outputs).copied().counts();
+    let mut earlier = FxHashMap::default();
+    let mut renamed = FxHashMap::default();
+    let rename = |ids: &mut [TensorId], renamed: &FxHashMap<_, TensorId>| {
+        ids.iter_mut().for_each(|id| *id = *renamed.get(id).unwrap_or(id));
+    };
+    launches.retain_mut(|launch| {
+        rename(&mut launch.inputs, &renamed);
+        let &[result] = launch.outputs.as_slice() else { return true };
+        if launch.tensors().any(|id| writers.get(&id).is_some_and(|&count| count > 1)) {
+            return true;
+        }
+        let work = (Arc::as_ptr(&launch.kernel), launch.inputs.clone(), launch.sizes.clone());
+        let first = *earlier.entry(work).or_insert(result);
+        renamed.insert(result, first);
+        first == result
+    });
+    steps.iter_mut().for_each(|step| rename(step.inputs_mut(), &renamed));
 }
 
 /// The shape of a static tensor.

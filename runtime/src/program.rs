@@ -6,6 +6,7 @@
 use crate::arena::Planner;
 use crate::sizes::{Formula, Sizes};
 use crate::{Error, Routine};
+use itertools::Itertools;
 use std::ops::Range;
 use std::sync::Arc;
 use tensor_ir::plan::{self, Call, Step, TensorId, TensorInfo};
@@ -126,6 +127,17 @@ impl Program {
 
     pub fn inputs(&self) -> &[TensorId] {
         &self.segments[0].arrivals
+    }
+
+    /// Whether there is a check, or a size that two axes of the inputs must agree on.
+    pub fn assumes_sizes(&self) -> bool {
+        let sizes = self.inputs().iter().flat_map(|&id| &self.info(id).shape);
+        !sizes.filter_map(Index::as_var).all_unique()
+            || self.segments.iter().any(|segment| !segment.checks.is_empty())
+            || self.segments.iter().any(|segment| match &segment.opening {
+                Opening::Call(site) => site.call.programs().into_iter().any(Self::assumes_sizes),
+                Opening::Inputs | Opening::Read(..) => false,
+            })
     }
 }
 

@@ -5,6 +5,9 @@
 //! later ones update it. Each size is bound before it is used.
 
 use crate::{DType, Index, Tensor, Var};
+use itertools::Itertools;
+use std::convert::Infallible;
+use std::fmt;
 
 /// The most elements that a tensor may have.
 pub const MAX_ELEMENTS: i64 = 1 << 36;
@@ -113,6 +116,12 @@ impl<P> Call<P> {
         })
     }
 
+    /// As [`Self::try_map`], for a conversion that cannot fail.
+    pub fn map<Q>(self, mut convert: impl FnMut(P) -> Q) -> Call<Q> {
+        let Ok(call) = self.try_map(|program| Ok::<_, Infallible>(convert(program)));
+        call
+    }
+
     pub fn programs(&self) -> Vec<&P> {
         match self {
             Self::Host(_) => Vec::new(),
@@ -144,6 +153,14 @@ impl<K> Step<K> {
         }
     }
 
+    pub fn inputs_mut(&mut self) -> &mut [TensorId] {
+        match self {
+            Self::Launch(Launch { inputs, .. }) | Self::Call { inputs, .. } => inputs,
+            Self::Read { tensor, .. } => std::slice::from_mut(tensor),
+            Self::Check(_) => &mut [],
+        }
+    }
+
     /// The tensors that this step writes.
     pub fn outputs(&self) -> &[TensorId] {
         match self {
@@ -164,5 +181,85 @@ impl<K> Plan<K> {
             Step::Check(_) | Step::Read { .. } => Vec::new(),
         });
         launches.collect()
+    }
+
+    /// Replaces each launch, in the order of [`Self::launches`], by any number of others. `replace`
+    /// may add to the tensors of the plan that the launch is in.
+    pub fn replace_launches<L>(
+        self,
+        replace: &mut impl FnMut(Launch<K>, &mut Vec<TensorInfo>) -> Vec<Launch<L>>,
+    ) -> Plan<L> {
+        let Self { mut tensors, inputs, binds, steps: old, outputs } = self;
+        let mut steps = Vec::with_capacity(old.len());
+        for step in old {
+            match step {
+                Step::Launch(launch) => {
+                    steps.extend(replace(launch, &mut tensors).into_iter().map(Step::Launch));
+                }
+                Step::Check(check) => steps.push(Step::Check(check)),
+                Step::Read { tensor, binds } => steps.push(Step::Read { tensor, binds }),
+                Step::Call { label, call, inputs, outputs, binds } => {
+                    let call = call.map(|plan| plan.replace_launches(replace));
+                    steps.push(Step::Call { label, call, inputs, outputs, binds });
+                }
+            }
+        }
+        Plan { tensors, inputs, binds, steps, outputs }
+    }
+}
+
+impl fmt::Display for TensorId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "t{}", self.0)
+    }
+}
+
+impl<K: fmt::Display> fmt::Display for Plan<K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let list = |ids: &[TensorId]| ids.iter().join(", ");
+        let declare = |id: &TensorId| {
+            let TensorInfo { dtype, shape, .. } = &self.tensors[id.0];
+            format!("{id}: {dtype}{shape:?}")
+        };
+        let results = |ids: &[TensorId]| ids.iter().map(declare).join(", ");
+        let name = |id: &TensorId| &self.tensors[id.0].name;
+        for id in &self.inputs {
+            writeln!(f, "{} = input {:?}", declare(id), name(id))?;
+        }
+        let mut constants: Vec<bool> = self.tensors.iter().map(|t| t.constant.is_some()).collect();
+        for step in &self.steps {
+            for id in step.inputs().iter().filter(|id| std::mem::take(&mut constants[id.0])) {
+                writeln!(f, "{} = constant", declare(id))?;
+            }
+            match step {
+                Step::Launch(Launch { kernel, label, inputs, outputs, sizes }) => {
+                    let sizes = if sizes.is_empty() { String::new() } else { format!("{sizes:?}") };
+                    let (outputs, inputs) = (results(outputs), list(inputs));
+                    writeln!(f, "{outputs} = {kernel}{sizes}({inputs})  # {label:?}")?;
+                }
+                Step::Check(check) => {
+                    writeln!(f, "check {} >= 0  # {:?}", check.holds, check.message)?
+                }
+                Step::Read { tensor, binds } => writeln!(f, "read {binds:?} from {tensor}")?,
+                Step::Call { label, call, inputs, outputs, .. } => {
+                    writeln!(f, "{} = {call}({})  # {label:?}", results(outputs), list(inputs))?;
+                    for plan in call.programs() {
+                        writeln!(f, "{{\n    {}\n}}", plan.to_string().lines().format("\n    "))?;
+                    }
+                }
+            }
+        }
+        self.outputs.iter().try_for_each(|id| writeln!(f, "output {:?} = {id}", name(id)))
+    }
+}
+
+/// What is called, without the nested programs.
+impl<P> fmt::Display for Call<P> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Host(host) => write!(f, "{host:?}"),
+            Self::If { .. } => f.write_str("if"),
+            Self::Loop { .. } => f.write_str("loop"),
+        }
     }
 }

@@ -7,6 +7,7 @@
 //!
 //! A vector has exactly [`crate::Machine::lanes`] lanes, of `F32`, `I32`, `U32` or `Bool`.
 
+mod mentions;
 mod print;
 mod verify;
 

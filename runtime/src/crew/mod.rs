@@ -260,3 +260,6 @@ impl Crew {
         self.table.running.store(false, Relaxed);
     }
 }
+
+#[cfg(test)]
+mod tests;
