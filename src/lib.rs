@@ -1,1 +1,42 @@
-//! Tilewright.
+//! Tilewright compiles ONNX models to machine code, in-process and with no toolchain.
+//!
+//! Load a [`Model`], compile it once, and run the [`Compiled`] result on borrowed [`View`]s, at any
+//! input sizes and from any number of threads.
+//!
+//! ```
+//! use tilewright::{Model, Options, View};
+//!
+//! # fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let onnx = b"\x08\x08\x3a\x34\x0a\x0c\x0a\x01x\x12\x01y\x22\x04Relu\
+//! #     \x5a\x14\x0a\x01x\x12\x0f\x0a\x0d\x08\x01\x12\x09\x0a\x03\x12\x01n\x0a\x02\x08\x02\
+//! #     \x62\x09\x0a\x01y\x12\x04\x0a\x02\x08\x01\x12\x03net\x42\x02\x10\x11".as_slice();
+//! // `onnx` holds a model for y = Relu(x), with x: float32[n, 2]. `Model::load` reads a file.
+//! let model = Model::from_bytes(onnx)?;
+//! let compiled = model.compile(&Options::default())?;
+//!
+//! let x = View::new(&[2, 2], &[1.0f32, -2.0, -3.0, 4.0])?;
+//! let outputs = compiled.run(&[("x", x)])?;
+//! assert_eq!(*outputs[0].elements::<f32>()?, [1.0, 0.0, 0.0, 4.0]);
+//! # Ok(())
+//! # }
+//! ```
+
+mod compiled;
+mod error;
+mod flops;
+mod inspect;
+mod kernels;
+mod model;
+mod options;
+mod phases;
+mod pipeline;
+mod ports;
+mod versions;
+
+pub use compiled::Compiled;
+pub use error::Error;
+pub use frontend::{Dim, Port};
+pub use model::Model;
+pub use options::{Options, Stage, Target};
+pub use runtime::KernelTime;
+pub use tensor_ir::{DType, Element, Tensor, TensorError, View, ViewMut};

@@ -1,0 +1,82 @@
+//! A model that is ready to run.
+
+use crate::ports::{self, Inputs};
+use crate::versions::Versions;
+use crate::{DType, Error, KernelTime, Model, Options, Port, Tensor, View, ViewMut};
+use runtime::Executable;
+
+/// A model as machine code, with its own copy of the weights.
+///
+/// Any number of threads may run it at once, and the same inputs always give the same bits.
+/// Inputs are borrowed, never copied. A run that fails leaves the model as it was.
+pub struct Compiled {
+    inputs: Inputs,
+    outputs: Vec<Port>,
+    versions: Versions,
+}
+
+impl Compiled {
+    pub(crate) fn new(model: &Model, options: &Options) -> Result<Self, Error> {
+        let pinned = |port| ports::pinned(port, &options.dims);
+        let inputs = Inputs::new(model.inputs().iter().map(pinned).collect());
+        let versions = Versions::new(model, options, &inputs)?;
+        let types = versions.output_types();
+        let chosen = |(position, name): (usize, &String)| {
+            let declared = model.outputs().iter().find(|port| port.name == *name);
+            let dtype = types.get(position).copied().unwrap_or(DType::F32);
+            declared.map_or_else(|| Port { name: name.clone(), dtype, dims: None }, pinned)
+        };
+        let outputs = match options.outputs.as_slice() {
+            [] => model.outputs().iter().map(pinned).collect(),
+            names => names.iter().enumerate().map(chosen).collect(),
+        };
+        Ok(Self { inputs, outputs, versions })
+    }
+
+    /// The inputs that a run needs, in any order.
+    pub fn inputs(&self) -> &[Port] {
+        &self.inputs.ports
+    }
+
+    /// The outputs, in the order in which a run gives them.
+    ///
+    /// An inner tensor from [`Options::outputs`] has no declared shape. If the model is compiled only
+    /// when it first runs, that tensor's type is not known either, and is listed as `float32`.
+    pub fn outputs(&self) -> &[Port] {
+        &self.outputs
+    }
+
+    /// Runs the model on named inputs.
+    pub fn run(&self, inputs: &[(&str, View)]) -> Result<Vec<Tensor>, Error> {
+        self.execute(inputs, Executable::run)
+    }
+
+    /// Runs the model, and writes the results into `outputs`, which must have their types and shapes.
+    /// If the run fails, they may have been partly written.
+    pub fn run_into(&self, inputs: &[(&str, View)], outputs: &mut [ViewMut]) -> Result<(), Error> {
+        self.execute(inputs, |executable, arguments| executable.run_into(arguments, outputs))
+    }
+
+    /// Runs the model once, and gives the cost of each kernel launch, in order.
+    pub fn profile(&self, inputs: &[(&str, View)]) -> Result<Vec<KernelTime>, Error> {
+        self.execute(inputs, Executable::profile)
+    }
+
+    /// How many times the model has been compiled. For most models this stays 1.
+    ///
+    /// A model is compiled again for each value of an input that decides its structure, and for input
+    /// shapes that break what was assumed of its sizes, as when a size that could be anything is 1 and
+    /// is broadcast. The most recently used versions are kept.
+    pub fn versions(&self) -> usize {
+        self.versions.count()
+    }
+
+    fn execute<T>(
+        &self,
+        inputs: &[(&str, View)],
+        mut run: impl FnMut(&Executable, &[View]) -> Result<T, runtime::Error>,
+    ) -> Result<T, Error> {
+        let arguments = self.inputs.arrange(inputs)?;
+        self.versions.run(&self.inputs, &arguments, |executable| run(executable, &arguments))
+    }
+}

@@ -1,0 +1,35 @@
+//! Everything that can go wrong between a file and a result.
+
+use crate::{Stage, Target};
+
+/// Why a model could not be loaded, compiled or run. The message says it in full.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The file is not a valid model, or uses something that is not supported.
+    #[error(transparent)]
+    Import(#[from] frontend::Error),
+    /// The inputs do not suit the model, or memory ran out.
+    #[error(transparent)]
+    Run(#[from] runtime::Error),
+    #[error("input {0:?} is missing")]
+    MissingInput(String),
+    #[error("input {0:?} is given twice")]
+    DuplicateInput(String),
+    #[error("the model has no input {name:?}; its inputs are {known:?}")]
+    UnknownInput { name: String, known: Vec<String> },
+    #[error("the model's inputs have no size called {name:?}; their named sizes are {known:?}")]
+    UnknownDim { name: String, known: Vec<String> },
+    #[error("unknown {what} {name:?}; choose from {known}")]
+    UnknownChoice { what: &'static str, name: String, known: String },
+    #[error("this processor lacks the instructions of target {0}")]
+    UnavailableTarget(Target),
+    #[error("the interpreter has no {0} stage; choose another target")]
+    NotCompiled(Stage),
+    /// A fault in the compiler, met on the kernel for these nodes.
+    #[error("cannot compile the kernel for {label}: {cause}")]
+    Kernel { label: String, cause: Box<dyn std::error::Error + Send + Sync> },
+    /// The system refused memory for the machine code.
+    #[error(transparent)]
+    Load(#[from] backends::Error),
+}

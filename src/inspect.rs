@@ -1,0 +1,33 @@
+//! Each stage of the pipeline as text.
+
+use crate::kernels::{Distinct, deduplicate};
+use crate::pipeline::{Fault, each, fuse};
+use crate::{Error, Stage};
+use graph::Graph;
+use itertools::Itertools;
+use std::iter;
+use tensor_ir::{Kernel, Machine};
+
+pub fn inspect(graph: Graph, machine: Option<&Machine>, stage: Stage) -> Result<String, Error> {
+    let fused = |graph| deduplicate(fuse(graph, machine));
+    match stage {
+        Stage::Graph => Ok(graph.to_string()),
+        Stage::Dot => Ok(graph.dot()),
+        Stage::Fused => Ok(fused(graph).0.to_string()),
+        Stage::Compute => list(&fused(graph).1, |kernel| Ok(kernel.to_string())),
+        Stage::Schedule | Stage::Loops | Stage::Code => Err(Error::NotCompiled(stage)),
+    }
+}
+
+/// What `show` says of each kernel, under a heading.
+fn list(
+    kernels: &[Distinct],
+    show: impl Fn(&Kernel) -> Result<String, Fault> + Sync,
+) -> Result<String, Error> {
+    let entry = |(Distinct { id, label, launches, .. }, text): (&Distinct, String)| {
+        let others =
+            if *launches > 1 { format!(" and {} more", launches - 1) } else { String::new() };
+        format!("kernel {id}  # {label:?}{others}\n{}\n", text.trim_end())
+    };
+    Ok(iter::zip(kernels, each(kernels, show)?).map(entry).join("\n"))
+}

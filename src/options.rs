@@ -1,0 +1,120 @@
+//! What a user can choose, and how each choice is spelled.
+
+use crate::Error;
+use itertools::Itertools;
+use std::collections::BTreeMap;
+use std::num::NonZeroUsize;
+use std::str::FromStr;
+use std::{fmt, thread};
+use tensor_ir::{Isa, Machine};
+
+/// How to compile a model. The default suits most uses.
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    /// How many threads compile the model and share each run, the caller's included.
+    /// By default, as many as there are cores that the process may use.
+    pub threads: Option<NonZeroUsize>,
+    pub target: Target,
+    /// Fixes named sizes of the inputs, such as `batch`. Other sizes may differ in every run.
+    pub dims: BTreeMap<String, usize>,
+    /// The tensors to return in place of the model's own outputs, unless this is empty.
+    pub outputs: Vec<String>,
+}
+
+impl Options {
+    pub(crate) fn threads(&self) -> NonZeroUsize {
+        self.threads.or_else(|| thread::available_parallelism().ok()).unwrap_or(NonZeroUsize::MIN)
+    }
+
+    /// The machine to write code for. The interpreter needs none.
+    pub(crate) fn machine(&self, threads: usize) -> Result<Option<Machine>, Error> {
+        let isa = match self.target {
+            Target::Host => Isa::host(),
+            Target::X86V3 => Isa::Avx2,
+            Target::X86V4 => Isa::Avx512,
+            Target::Portable => Isa::Portable,
+            Target::Interpreter => return Ok(None),
+        };
+        if !isa.is_available() {
+            return Err(Error::UnavailableTarget(self.target));
+        }
+        Ok(Some(Machine::new(isa, threads)))
+    }
+}
+
+/// The instructions that a compiled model uses.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Target {
+    /// The best that this processor has.
+    #[default]
+    Host,
+    /// AVX2 and FMA.
+    X86V3,
+    /// AVX-512.
+    X86V4,
+    /// 128-bit vectors on any processor, through Cranelift.
+    Portable,
+    /// None: the model is evaluated node by node, very slowly, as a reference for the others.
+    Interpreter,
+}
+
+/// A form that a model takes on its way to machine code. See [`crate::Model::inspect`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Stage {
+    /// The graph as it was imported.
+    Graph,
+    /// The same in Graphviz's language.
+    Dot,
+    /// The steps of a run after fusion, and the kernel that each one launches.
+    Fused,
+    /// What each distinct kernel computes.
+    Compute,
+    /// Each kernel with its schedule.
+    Schedule,
+    /// The loop nests that the schedules give.
+    Loops,
+    /// Their machine code, disassembled.
+    Code,
+}
+
+macro_rules! spellings {
+    ($type:ident, $what:literal: $($variant:ident $spelling:literal),*) => {
+        impl $type {
+            /// Every choice.
+            pub const ALL: [Self; [$($spelling),*].len()] = [$(Self::$variant),*];
+
+            /// The spelling on a command line.
+            pub fn name(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $spelling),*
+                }
+            }
+        }
+
+        impl fmt::Display for $type {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.pad(self.name())
+            }
+        }
+
+        impl FromStr for $type {
+            type Err = Error;
+
+            fn from_str(name: &str) -> Result<Self, Error> {
+                Self::ALL.into_iter().find(|choice| choice.name() == name).ok_or_else(|| {
+                    let known = Self::ALL.iter().join(", ");
+                    Error::UnknownChoice { what: $what, name: name.into(), known }
+                })
+            }
+        }
+    };
+}
+spellings! {
+    Target, "target":
+    Host "host", X86V3 "x86-64-v3", X86V4 "x86-64-v4", Portable "portable", Interpreter "interpreter"
+}
+spellings! {
+    Stage, "stage":
+    Graph "graph", Dot "dot", Fused "fused", Compute "compute", Schedule "schedule", Loops "loops",
+    Code "code"
+}

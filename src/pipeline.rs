@@ -1,0 +1,52 @@
+//! The passes, in order, from an ONNX model to something that runs.
+
+use crate::kernels::{Distinct, deduplicate};
+use crate::{Error, phases};
+use frontend::{Bindings, Model};
+use graph::Graph;
+use rayon::prelude::*;
+use runtime::{Executable, Pool, fold_constants};
+use tensor_ir::{Kernel, Machine, Plan};
+
+/// Without a machine, kernels are left to the interpreter.
+pub fn compile(
+    model: &Model,
+    bindings: &Bindings,
+    machine: Option<&Machine>,
+    pool: &Pool,
+) -> Result<Executable, Error> {
+    let graph = model.import(bindings)?;
+    let plan = fuse(graph, machine);
+    let plan = pool.install(|| {
+        let (plan, kernels) = deduplicate(plan);
+        let kernels = match machine {
+            Some(_) => return Err(backends::Error::Unsupported("without a schedule".into()).into()),
+            None => phases::interpreted(kernels),
+        };
+        let plan = phases::expand(plan, &kernels);
+        Ok::<_, Error>(fold_constants(plan)?)
+    })?;
+    Ok(Executable::new(plan, pool)?)
+}
+
+pub fn fuse(graph: Graph, machine: Option<&Machine>) -> Plan<Kernel> {
+    match machine {
+        Some(machine) => graph.lower(machine),
+        None => graph.lower_unfused(),
+    }
+}
+
+/// What a pass over one kernel can fail with.
+pub type Fault = Box<dyn std::error::Error + Send + Sync>;
+
+/// Runs a pass over every kernel, in parallel.
+pub fn each<T: Send>(
+    kernels: &[Distinct],
+    pass: impl Fn(&Kernel) -> Result<T, Fault> + Sync,
+) -> Result<Vec<T>, Error> {
+    let outcomes: Vec<_> = kernels.par_iter().with_max_len(1).map(|it| pass(&it.kernel)).collect();
+    let explain = |(outcome, distinct): (Result<T, Fault>, &Distinct)| {
+        outcome.map_err(|cause| Error::Kernel { label: distinct.label.clone(), cause })
+    };
+    outcomes.into_iter().zip(kernels).map(explain).collect()
+}

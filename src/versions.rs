@@ -1,0 +1,188 @@
+//! The compiled versions of one model. Most models have one, which serves every input.
+//!
+//! A version assumes nothing of its inputs unless the importer asks for their values or shapes, or a
+//! run shows that what the importer assumed of the sizes is false.
+
+use crate::ports::Inputs;
+use crate::{DType, Error, Model, Options, Tensor, View, pipeline};
+use frontend::Bindings;
+use runtime::{Executable, Pool};
+use std::iter;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use tensor_ir::Machine;
+
+/// Each version has its own weights and arena, so few are kept.
+const MOST_VERSIONS: usize = 8;
+
+/// What a version was compiled for.
+#[derive(Default, PartialEq)]
+struct Pins {
+    shapes: Option<Vec<Vec<usize>>>,
+    /// By position among the inputs.
+    values: Vec<(usize, Tensor)>,
+}
+
+impl Pins {
+    fn hold_for(&self, arguments: &[View]) -> bool {
+        let shaped =
+            |shapes: &Vec<Vec<usize>>| iter::zip(shapes, arguments).all(|(a, b)| a == b.shape());
+        let same = |a: &Tensor, b: View| a.shape() == b.shape() && a.bytes() == b.bytes();
+        self.shapes.as_ref().is_none_or(shaped)
+            && self.values.iter().all(|(input, value)| same(value, arguments[*input]))
+    }
+
+    fn added_to(&self, mut bindings: Bindings, inputs: &Inputs) -> Bindings {
+        let name = |input: usize| inputs.ports[input].name.clone();
+        let shapes = self.shapes.iter().flatten().enumerate();
+        bindings.shapes.extend(shapes.map(|(input, shape)| (name(input), shape.clone())));
+        bindings
+            .values
+            .extend(self.values.iter().map(|(input, value)| (name(*input), value.clone())));
+        bindings
+    }
+}
+
+struct Version {
+    pins: Pins,
+    executable: Executable,
+}
+
+pub struct Versions {
+    /// Let go of when no other version can ever be needed.
+    model: Option<Model>,
+    bindings: Bindings,
+    machine: Option<Machine>,
+    pool: Pool,
+    /// The most recently used comes last.
+    kept: Mutex<Vec<Arc<Version>>>,
+    count: AtomicUsize,
+}
+
+impl Versions {
+    /// Compiles the version that assumes nothing, if there is one.
+    pub fn new(model: &Model, options: &Options, inputs: &Inputs) -> Result<Self, Error> {
+        let threads = options.threads();
+        let mut versions = Self {
+            model: Some(model.clone()),
+            bindings: model.bindings(options)?,
+            machine: options.machine(threads.get())?,
+            pool: Pool::new(threads)?,
+            kept: Mutex::default(),
+            count: AtomicUsize::new(0),
+        };
+        match versions.compile(&Pins::default(), inputs) {
+            Ok(executable) => {
+                if !(inputs.are_symbolic() && executable.assumes_sizes()) {
+                    versions.model = None;
+                }
+                versions.keep(Version { pins: Pins::default(), executable });
+            }
+            Err(Error::Import(
+                frontend::Error::NeedsValue { .. } | frontend::Error::NeedsShapes,
+            )) => {}
+            Err(error) => return Err(error),
+        }
+        Ok(versions)
+    }
+
+    pub fn count(&self) -> usize {
+        self.count.load(Ordering::Relaxed)
+    }
+
+    /// Empty until a version has been compiled.
+    pub fn output_types(&self) -> Vec<DType> {
+        self.kept().iter().take(1).flat_map(|version| version.executable.output_types()).collect()
+    }
+
+    /// Calls `run` on a version that suits `arguments`.
+    pub fn run<T>(
+        &self,
+        inputs: &Inputs,
+        arguments: &[View],
+        mut run: impl FnMut(&Executable) -> Result<T, runtime::Error>,
+    ) -> Result<T, Error> {
+        use runtime::Error::{Check, Conflict};
+        let version = match self.find(arguments) {
+            Some(version) => version,
+            None => self.specialise(Pins::default(), inputs, arguments)?,
+        };
+        let may_retry =
+            || self.model.is_some() && version.pins.shapes.is_none() && inputs.are_symbolic();
+        let error = match run(&version.executable) {
+            Err(error @ (Check(_) | Conflict { .. })) if may_retry() => error,
+            outcome => return Ok(outcome?),
+        };
+        let pins = Pins { shapes: Some(shapes(arguments)), values: version.pins.values.clone() };
+        let retried = self.specialise(pins, inputs, arguments);
+        match retried.and_then(|version| Ok(run(&version.executable)?)) {
+            // The inputs that disagree say more than the node that came to grief on them.
+            Err(Error::Import(_) | Error::Run(Check(_))) if matches!(error, Conflict { .. }) => {
+                Err(error.into())
+            }
+            outcome => outcome,
+        }
+    }
+
+    /// Prefers a version for these very shapes, which exists because the general one fails on them.
+    fn find(&self, arguments: &[View]) -> Option<Arc<Version>> {
+        let mut kept = self.kept();
+        let suitable = (0..kept.len()).filter(|&at| kept[at].pins.hold_for(arguments));
+        let best = suitable.max_by_key(|&at| kept[at].pins.shapes.is_some())?;
+        kept[best..].rotate_left(1);
+        kept.last().cloned()
+    }
+
+    /// Compiles a version for `pins`, and for whatever else of `arguments` the importer asks for.
+    fn specialise(
+        &self,
+        mut pins: Pins,
+        inputs: &Inputs,
+        arguments: &[View],
+    ) -> Result<Arc<Version>, Error> {
+        loop {
+            match self.compile(&pins, inputs) {
+                Ok(executable) => return Ok(self.keep(Version { pins, executable })),
+                Err(Error::Import(frontend::Error::NeedsShapes)) if pins.shapes.is_none() => {
+                    pins.shapes = Some(shapes(arguments));
+                }
+                Err(Error::Import(frontend::Error::NeedsValue { input }))
+                    if pins
+                        .values
+                        .iter()
+                        .all(|(pinned, _)| inputs.ports[*pinned].name != input) =>
+                {
+                    let input = inputs.position(&input)?;
+                    pins.values.push((input, arguments[input].to_tensor()));
+                }
+                Err(error) => return Err(error),
+            }
+        }
+    }
+
+    fn compile(&self, pins: &Pins, inputs: &Inputs) -> Result<Executable, Error> {
+        let model = self.model.as_ref().expect("the model is kept while a version can be missing");
+        let bindings = pins.added_to(self.bindings.clone(), inputs);
+        pipeline::compile(&model.0, &bindings, self.machine.as_ref(), &self.pool)
+    }
+
+    /// No lock is held while compiling, so another thread may just have kept the same version.
+    fn keep(&self, version: Version) -> Arc<Version> {
+        self.count.fetch_add(1, Ordering::Relaxed);
+        let (version, mut kept) = (Arc::new(version), self.kept());
+        kept.retain(|other| other.pins != version.pins);
+        if kept.len() == MOST_VERSIONS {
+            kept.remove(0);
+        }
+        kept.push(Arc::clone(&version));
+        version
+    }
+
+    fn kept(&self) -> MutexGuard<'_, Vec<Arc<Version>>> {
+        self.kept.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+fn shapes(arguments: &[View]) -> Vec<Vec<usize>> {
+    arguments.iter().map(|view| view.shape().to_vec()).collect()
+}
