@@ -14,6 +14,7 @@ pub mod loops;
 mod minifloat;
 pub mod plan;
 mod scalar;
+mod simplify;
 mod target;
 mod tensor;
 
@@ -23,5 +24,6 @@ pub use index::{Atom, Index, IndexOp, Term, Var};
 pub use kernel::{Buffer, BufferId, Kernel, Role, Stage};
 pub use plan::Plan;
 pub use scalar::{Binary, Scalar, Unary};
+pub use simplify::simplify;
 pub use target::{Isa, Machine};
 pub use tensor::{Element, Tensor, TensorError, View, ViewMut};

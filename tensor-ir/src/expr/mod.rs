@@ -190,7 +190,7 @@ impl Expr {
         Self::bind(var, self.cast(DType::I64), body)
     }
 
-    fn bind(var: Var, position: Self, body: Self) -> Self {
+    pub(crate) fn bind(var: Var, position: Self, body: Self) -> Self {
         let known = match position.kind() {
             Kind::Const(value) => Some(Index::from(value.to_i128() as i64)),
             Kind::Index(index) => Some(index.clone()),

@@ -9,6 +9,8 @@
 
 mod mentions;
 mod print;
+#[cfg(test)]
+mod tests;
 mod verify;
 
 pub use verify::VerifyError;
