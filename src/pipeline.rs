@@ -24,7 +24,7 @@ pub fn compile(
             None => phases::interpreted(kernels),
         };
         let plan = phases::expand(plan, &kernels);
-        Ok::<_, Error>(fold_constants(plan)?)
+        Ok::<_, Error>(fold_constants(plan, &|weights| model.evict(weights))?)
     })?;
     Ok(Executable::new(plan, pool)?)
 }

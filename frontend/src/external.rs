@@ -9,30 +9,58 @@ use rustc_hash::FxHashMap;
 use std::fs::{self, File};
 use std::io;
 use std::path::{Component, Path};
+use std::sync::Arc;
 
-pub fn map_file(path: &Path) -> io::Result<Bytes> {
+/// A file in memory.
+#[derive(Clone)]
+pub struct Mapping(Arc<memmap2::Mmap>);
+
+impl AsRef<[u8]> for Mapping {
+    fn as_ref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl Mapping {
+    pub fn bytes(&self) -> Bytes {
+        Bytes::from_owner(self.clone())
+    }
+
+    /// Takes `bytes` out of the process's resident memory, if they are part of this file.
+    pub fn evict(&self, bytes: &[u8]) {
+        #[cfg(unix)]
+        if let Some(offset) = bytes.first().and_then(|first| self.0.element_offset(first)) {
+            let advice = memmap2::UncheckedAdvice::DontNeed;
+            // SAFETY: the mapping is shared and read-only, so the pages come back as they were.
+            _ = unsafe { self.0.unchecked_advise_range(advice, offset, bytes.len()) };
+        }
+    }
+}
+
+pub fn map_file(path: &Path) -> io::Result<Mapping> {
     // Opening a named pipe would wait for a writer.
     if !fs::metadata(path)?.is_file() {
         return Err(io::Error::other("it is not a regular file"));
     }
     // SAFETY: the mapping is read-only, and `Model::load` says that the files must not be changed
     // while the model lives.
-    Ok(Bytes::from_owner(unsafe { memmap2::Mmap::map(&File::open(path)?) }?))
+    Ok(Mapping(Arc::new(unsafe { memmap2::Mmap::map(&File::open(path)?) }?)))
 }
 
-/// Fills in the raw data of every external tensor, from files in `folder`.
-pub fn attach(model: &mut ModelProto, folder: &Path) -> Result<(), Error> {
+/// Fills in the raw data of every external tensor, from files in `folder`, and gives those files.
+pub fn attach(model: &mut ModelProto, folder: &Path) -> Result<Vec<Mapping>, Error> {
     let mut files = Files { folder, mapped: FxHashMap::default() };
     for function in &mut model.functions {
         let of_nodes = function.node.iter_mut().flat_map(|node| &mut node.attribute);
         files.attributes(of_nodes.chain(&mut function.attribute_proto))?;
     }
-    model.graph.iter_mut().try_for_each(|graph| files.graph(graph))
+    model.graph.iter_mut().try_for_each(|graph| files.graph(graph))?;
+    Ok(files.mapped.into_values().collect())
 }
 
 struct Files<'a> {
     folder: &'a Path,
-    mapped: FxHashMap<String, Bytes>,
+    mapped: FxHashMap<String, Mapping>,
 }
 
 impl Files<'_> {
@@ -71,7 +99,7 @@ impl Files<'_> {
         let location =
             &entry("location").ok_or_else(|| invalid!("its data has no location"))?.value;
         let (offset, length) = (number("offset", 0)?, number("length", layout(tensor)?.2)?);
-        let file = self.file(location)?;
+        let file = self.file(location)?.bytes();
         let (held, end) = (file.len(), offset.saturating_add(length));
         ensure!(
             end <= held,
@@ -81,7 +109,7 @@ impl Files<'_> {
     }
 
     /// Symbolic links are followed, because the Hugging Face cache is made of them.
-    fn file(&mut self, location: &str) -> Result<&Bytes> {
+    fn file(&mut self, location: &str) -> Result<&Mapping> {
         if !self.mapped.contains_key(location) {
             let descends = |part| matches!(part, Component::Normal(_) | Component::CurDir);
             let inside = Path::new(location).components().all(descends);

@@ -19,6 +19,7 @@ use tensor_ir::{DType, Index, Tensor, Var};
 /// An ONNX model whose nodes are in order, and whose operators are all supported.
 pub struct Model {
     proto: ModelProto,
+    files: Vec<external::Mapping>,
     inputs: Vec<Port>,
     outputs: Vec<Port>,
 }
@@ -58,9 +59,16 @@ impl Model {
     /// imported from it, lives.
     pub fn load(path: &Path) -> Result<Self, Error> {
         let unreadable = |cause| Error::Read { path: path.into(), cause };
-        let mut proto = parse(external::map_file(path).map_err(unreadable)?)?;
-        external::attach(&mut proto, path.parent().unwrap_or(path))?;
-        Self::new(proto)
+        let file = external::map_file(path).map_err(unreadable)?;
+        let mut proto = parse(file.bytes())?;
+        let mut files = external::attach(&mut proto, path.parent().unwrap_or(path))?;
+        files.push(file);
+        Ok(Self { files, ..Self::new(proto)? })
+    }
+
+    /// Gives back the memory of weights that have been copied. They can still be read, from the file.
+    pub fn evict(&self, weights: &[u8]) {
+        self.files.iter().for_each(|file| file.evict(weights));
     }
 
     /// Reads a model that has no external data.
@@ -80,7 +88,7 @@ impl Model {
         };
         let inputs = inputs.map(|info| port("input", info)).try_collect()?;
         let outputs = graph.output.iter().map(|info| port("output", info)).try_collect()?;
-        Ok(Self { proto, inputs, outputs })
+        Ok(Self { proto, files: Vec::new(), inputs, outputs })
     }
 
     pub fn inputs(&self) -> &[Port] {

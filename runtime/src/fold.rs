@@ -21,16 +21,21 @@ use tensor_ir::{Index, Tensor};
 
 type Plan = tensor_ir::Plan<Arc<Routine>>;
 type Launch = plan::Launch<Arc<Routine>>;
+type Copied<'a> = dyn Fn(&[u8]) + Sync + 'a;
+
+/// Giving back less memory than this is not worth a system call.
+const LARGE: usize = 256 << 10;
 
 /// Runs and removes each launch whose inputs are constant and whose sizes and outputs are static.
-/// The result shares no memory with the constants of `plan`. Works on the current rayon pool.
-pub fn fold_constants(plan: Plan) -> Result<Plan, Error> {
+/// The result shares no memory with the constants of `plan`. Works on the current rayon pool, and
+/// tells `copied` of each large constant as soon as it has done with it.
+pub fn fold_constants(plan: Plan, copied: &Copied) -> Result<Plan, Error> {
     let foldable = foldable(&plan);
     let Plan { mut tensors, inputs, binds, steps, outputs } = plan;
     let (mut launches, mut steps): (Vec<_>, Vec<_>) =
         steps.into_iter().zip(foldable).partition_map(|pair| match pair {
             (Step::Launch(launch), true) => Either::Left(launch),
-            (step, _) => Either::Right(fold_nested(step)),
+            (step, _) => Either::Right(fold_nested(step, copied)),
         });
     share_results(&mut launches, &mut steps, &outputs);
     let mut is_constant: Vec<bool> = tensors.iter().map(|info| info.constant.is_some()).collect();
@@ -49,7 +54,12 @@ pub fn fold_constants(plan: Plan) -> Result<Plan, Error> {
         (id, &mut piece.expect("the block holds every piece")[..size])
     });
     let jobs = jobs(&mut tensors, launches, destinations);
-    jobs.into_par_iter().try_for_each(|job| job.run(&tensors))?;
+    let if_large = |bytes: &[u8]| {
+        if bytes.len() >= LARGE {
+            copied(bytes);
+        }
+    };
+    jobs.into_par_iter().try_for_each(|job| job.run(&tensors, &if_large))?;
 
     let block = Bytes::from_owner(block);
     for (id, place) in kept.into_iter().zip(places) {
@@ -62,9 +72,9 @@ pub fn fold_constants(plan: Plan) -> Result<Plan, Error> {
 }
 
 /// A nested plan may never run, so one whose folding fails is left to fail when it does.
-fn fold_nested(step: Step<Arc<Routine>>) -> Step<Arc<Routine>> {
+fn fold_nested(step: Step<Arc<Routine>>, copied: &Copied) -> Step<Arc<Routine>> {
     let Step::Call { label, call, inputs, outputs, binds } = step else { return step };
-    let call = call.map(|plan| fold_constants(plan.clone()).unwrap_or(plan));
+    let call = call.map(|plan| fold_constants(plan.clone(), copied).unwrap_or(plan));
     Step::Call { label, call, inputs, outputs, binds }
 }
 
@@ -193,10 +203,13 @@ fn jobs<'a>(
 }
 
 impl Job<'_> {
-    fn run(mut self, tensors: &[TensorInfo]) -> Result<(), Error> {
+    fn run(mut self, tensors: &[TensorInfo], copied: &Copied) -> Result<(), Error> {
         if let Some((source, destination)) = self.copy {
             let pages = destination.par_chunks_mut(HUGE_PAGE);
-            pages.zip(source.bytes().par_chunks(HUGE_PAGE)).for_each(|(a, b)| a.copy_from_slice(b));
+            pages.zip(source.bytes().par_chunks(HUGE_PAGE)).for_each(|(to, from)| {
+                to.copy_from_slice(from);
+                copied(from);
+            });
         }
         let mut uses = self.launches.iter().flat_map(Launch::tensors).counts();
         for launch in &self.launches {
@@ -215,8 +228,10 @@ impl Job<'_> {
                 unsafe { run(launch, &arguments)? };
             }
             for id in launch.tensors() {
-                if *uses.entry(id).and_modify(|count| *count -= 1).or_default() == 0 {
-                    self.memory.remove(&id);
+                if *uses.entry(id).and_modify(|count| *count -= 1).or_default() == 0
+                    && let Some(Memory::Source(source)) = self.memory.remove(&id)
+                {
+                    copied(source.bytes());
                 }
             }
         }
