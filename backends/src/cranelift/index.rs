@@ -1,4 +1,4 @@
-//! Evaluates index polynomials: each part once, and in the outermost block that knows its variables.
+//! Evaluates index polynomials: each part once, in the outermost block that knows its variables.
 
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::ir::{self, InstBuilder, Opcode, types};

@@ -24,8 +24,8 @@ use tensor_ir::{DType, Isa, Machine};
 const LANES: u8 = 4;
 
 const SETTINGS: [(&str, &str); 4] = [
-    // The optimiser would undo the schedule: it moves arithmetic behind all of a loop's loads, which
-    // spills a register tile, and moves address terms with a constant back into the loop.
+    // The optimiser would undo the schedule: it moves arithmetic behind all of a loop's loads,
+    // which spills a register tile, and moves address terms with a constant back into the loop.
     ("opt_level", "none"),
     ("enable_verifier", if cfg!(debug_assertions) { "true" } else { "false" }),
     ("enable_probestack", "true"),

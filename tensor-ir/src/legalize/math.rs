@@ -173,7 +173,7 @@ fn exact_sum(a: &Expr, b: &Expr) -> (Expr, Expr) {
     (sum, error)
 }
 
-/// The logarithm as a sum of two floats, since `pow` multiplies its error by up to the exponent range.
+/// The logarithm as a sum of two floats, since `pow` multiplies its error by hundreds.
 fn long_log(x: &Expr) -> (Expr, Expr) {
     let [ln_2, rest] = Precision::of(x).ln_2;
     let (m, e) = split_exponent(x);

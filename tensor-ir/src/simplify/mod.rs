@@ -1,6 +1,6 @@
 //! Simplifies scalar bodies by equality saturation, and shares their equal parts.
 //!
-//! No rule looks at a load, index, guard, lookup or reduction, though their children are simplified.
+//! No rule looks at a load, index, guard, lookup or reduction, but their children are rewritten.
 //! The search is bounded by nodes and rounds, never by time, so the result is always the same.
 
 mod language;
@@ -26,7 +26,7 @@ const MOST_GROWTH: usize = 8;
 ///
 /// The value is the same to the bit, for infinities, zeros and overflow too, and a NaN stays one.
 /// Two rewrites may move the last bit: division by a constant becomes multiplication, and a cube
-/// becomes two products. Neither is made in a body that would magnify that, as `floor(x / 41)` does.
+/// becomes two products. Neither is made where a step would magnify it, as `floor(x / 41)` does.
 pub fn simplify(expr: &Expr) -> Expr {
     let expr = share(expr);
     let nodes = expr.nodes();
