@@ -31,6 +31,8 @@ const BETWEEN_RUNS: Duration = Duration::from_micros(200);
 const CLAIMS_PER_SEAT: usize = 128;
 /// Hardware prefetchers stay within such a page, so seats whose scratch shares none do not interfere.
 const PAGE: usize = 4096;
+/// As much as a main thread has, since the compiler recurses over expressions on these threads.
+const STACK: usize = 8 << 20;
 
 /// The threads that compile and run a model. They sleep when it is idle.
 #[derive(Clone)]
@@ -38,7 +40,7 @@ pub struct Pool(Arc<rayon::ThreadPool>);
 
 impl Pool {
     pub fn new(threads: NonZeroUsize) -> Result<Self, Error> {
-        let builder = rayon::ThreadPoolBuilder::new().num_threads(threads.get());
+        let builder = rayon::ThreadPoolBuilder::new().num_threads(threads.get()).stack_size(STACK);
         Ok(Self(Arc::new(builder.thread_name(|n| format!("tilewright-{n}")).build()?)))
     }
 
