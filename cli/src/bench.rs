@@ -1,0 +1,166 @@
+//! `tilewright bench`: Tilewright's figures beside its peers'.
+
+use crate::inputs::Inputs;
+use crate::options::{Compilation, MODEL_HELP, one_of};
+use crate::{exit_code, text};
+use anyhow::{Result, anyhow};
+use itertools::Itertools;
+use models::Source;
+use models::bench::{self, Ratios, Report, Row, Runtime, Summary, Workload};
+use models::generate::Operator;
+use std::env;
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+/// The hidden subcommand that each runtime's process is started with.
+pub const WORKER: &str = "bench-worker";
+
+const BUDGET: Duration = Duration::from_secs(3);
+const SWEEP_BUDGET: Duration = Duration::from_millis(300);
+
+#[derive(clap::Args)]
+#[command(after_help = MODEL_HELP)]
+pub struct Bench {
+    /// The models to time; `sweep` stands for every operator family at several sizes
+    #[arg(value_name = "MODEL", required = true, value_parser = selection)]
+    models: Vec<Selection>,
+    #[command(flatten)]
+    inputs: Inputs,
+    /// The runtimes to compare with [default: all]
+    #[arg(long, value_name = "PEERS", value_delimiter = ',', value_parser = one_of(&Runtime::PEERS))]
+    against: Option<Vec<Runtime>>,
+    /// A Python environment with onnxruntime and openvino [default: $TILEWRIGHT_VENV, else python3's]
+    #[arg(long, value_name = "DIR")]
+    venv: Option<PathBuf>,
+    /// How long each runtime runs each workload [default: 3, and 0.3 in the sweep]
+    #[arg(long, value_name = "S", value_parser = seconds)]
+    seconds: Option<Duration>,
+    /// Print one JSON object in place of the tables
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    compilation: Compilation,
+}
+
+/// What one argument stands for: models, and the time that each gets by default.
+#[derive(Clone)]
+struct Selection {
+    sources: Vec<Source>,
+    budget: Duration,
+}
+
+fn selection(text: &str) -> models::Result<Selection> {
+    Ok(match text {
+        "sweep" => Selection {
+            sources: Operator::sweep().map(Source::Operator).collect(),
+            budget: SWEEP_BUDGET,
+        },
+        _ => Selection { sources: vec![text.parse()?], budget: BUDGET },
+    })
+}
+
+fn seconds(text: &str) -> Result<Duration> {
+    let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    seconds.ok_or(anyhow!("expected a number of seconds, such as 0.5"))
+}
+
+impl Bench {
+    pub fn execute(self, out: &mut impl Write) -> Result<ExitCode> {
+        let options = self.compilation.options();
+        let peers =
+            self.against.unwrap_or(Runtime::PEERS.into()).into_iter().unique().collect_vec();
+        let venv = self.venv.or_else(|| env::var_os("TILEWRIGHT_VENV").map(PathBuf::from));
+        let worker = vec![env::current_exe()?.into(), WORKER.into()];
+        let bench = bench::Bench::new(worker, options.clone(), &peers, venv.as_deref());
+
+        let mut reports = Vec::new();
+        for Selection { sources, budget } in &self.models {
+            for source in sources {
+                let subject = source.open()?;
+                for workload in Workload::all(&subject, self.inputs.given(&subject)?, &options)? {
+                    let report =
+                        bench.measure(&subject, &workload, self.seconds.unwrap_or(*budget))?;
+                    if !self.json {
+                        print_report(out, &report)?;
+                    }
+                    reports.push(report);
+                }
+            }
+        }
+        let summary = Summary::new(&reports);
+        if self.json {
+            writeln!(out, "{:#}", serde_json::json!({ "workloads": reports, "summary": summary }))?;
+        } else if reports.len() > 1 {
+            print_summary(out, &reports, &summary)?;
+        }
+        Ok(exit_code(reports.iter().all(|report| report.timing(Runtime::Tilewright).is_some())))
+    }
+}
+
+fn print_report(out: &mut impl Write, report: &Report) -> Result<()> {
+    let shape =
+        report.inputs.first().map(|(_, shape)| format!("input {shape:?}, ")).unwrap_or_default();
+    writeln!(out, "{} ({shape}{} threads)", text::line(&report.workload), report.threads)?;
+    let fastest = report.fastest_peer.and_then(|peer| report.timing(peer));
+    let row = |&Row { runtime, timing, error, ref problem }: &Row| {
+        [
+            runtime.to_string(),
+            cell(timing, |timing| text::milliseconds(timing.median)),
+            cell(timing, |timing| format!("{:.1}%", 100.0 * timing.spread)),
+            cell(timing.zip(fastest).map(|(own, fastest)| fastest.median / own.median), times),
+            cell(timing, |timing| text::milliseconds(timing.first_result)),
+            cell(timing.and_then(|timing| timing.peak_memory), |bytes| {
+                (bytes / 1_000_000).to_string()
+            }),
+            cell(error, |error| format!("{error:.0e}")),
+            problem.clone().unwrap_or_default(),
+        ]
+    };
+    let header =
+        ["runtime", "median ms", "spread", "speed", "first result ms", "peak MB", "error", ""];
+    Ok(writeln!(out, "{}\n", text::table(header, 1..7, report.runtimes.iter().map(row)))?)
+}
+
+fn print_summary(out: &mut impl Write, reports: &[Report], summary: &Summary) -> Result<()> {
+    let row = |report: &Report| {
+        let median = |runtime: Option<Runtime>| {
+            cell(runtime.and_then(|runtime| report.timing(runtime)), |timing| {
+                text::milliseconds(timing.median)
+            })
+        };
+        [
+            report.workload.clone(),
+            cell(report.fastest_peer, |peer| peer.to_string()),
+            median(report.fastest_peer),
+            median(Some(Runtime::Tilewright)),
+            cell(report.ratio, times),
+            cell(report.first_result_ratio, times),
+        ]
+    };
+    let header = ["workload", "fastest peer", "peer ms", "tilewright ms", "speed", "first result"];
+    writeln!(out, "{}\n", text::table(header, 2..6, reports.iter().map(row)))?;
+    let lines = [
+        ("speed against the fastest peer", &summary.ratio),
+        ("speed to the first result against ort", &summary.first_result_ratio),
+    ];
+    for (title, ratios) in lines {
+        if let &Some(Ratios { workloads, geometric_mean, minimum }) = ratios {
+            let (mean, minimum, all) = (times(geometric_mean), times(minimum), reports.len());
+            writeln!(
+                out,
+                "{title}: geometric mean {mean}, minimum {minimum} ({workloads} of {all} workloads)"
+            )?;
+        }
+    }
+    Ok(())
+}
+
+fn cell<T>(value: Option<T>, spell: impl FnOnce(T) -> String) -> String {
+    value.map_or("-".into(), spell)
+}
+
+fn times(ratio: f64) -> String {
+    format!("{ratio:.2}x")
+}

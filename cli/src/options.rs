@@ -1,0 +1,52 @@
+//! The options that every command shares.
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use std::fmt::Display;
+use std::num::NonZeroUsize;
+use std::str::FromStr;
+use tilewright::{Options, Target};
+
+pub const MODEL_HELP: &str = "\
+MODEL is one of:
+  FILE.onnx
+  an ONNX test folder, or FOLDER/test_data_set_N for one of its data sets
+  a built-in model with seeded weights: resnet18, mobilenetv2, bert
+  a file on the Hugging Face hub: hf:Xenova/all-MiniLM-L6-v2/onnx/model.onnx
+  one operator: op:matmul,m=128,k=384,n=1536 (`op:` alone lists them)";
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Compilation")]
+pub struct Compilation {
+    /// Threads to run on [default: the cores that the process may use]
+    #[arg(long, value_name = "N")]
+    threads: Option<NonZeroUsize>,
+    /// Pin a named size of the model; may be repeated
+    #[arg(long = "dim", value_name = "NAME=N", value_parser = named_size)]
+    dims: Vec<(String, usize)>,
+    /// What to generate code for
+    #[arg(long, default_value_t = Target::Host, value_parser = one_of(&Target::ALL))]
+    target: Target,
+}
+
+impl Compilation {
+    pub fn options(&self) -> Options {
+        let dims = self.dims.iter().cloned().collect();
+        Options { threads: self.threads, target: self.target, dims, ..Options::default() }
+    }
+}
+
+/// A parser for one of the library's enums, which lists the choices in help and in errors.
+pub fn one_of<T>(choices: &[T]) -> impl TypedValueParser<Value = T> + use<T>
+where
+    T: Display + FromStr<Err: Display> + Clone + Send + Sync + 'static,
+{
+    // clap keeps the names for as long as the program runs.
+    let names = choices.iter().map(|choice| &*choice.to_string().leak());
+    PossibleValuesParser::new(names)
+        .try_map(|name| name.parse().map_err(|error: T::Err| error.to_string()))
+}
+
+fn named_size(text: &str) -> Result<(String, usize), &'static str> {
+    let (name, size) = text.rsplit_once('=').ok_or("expected NAME=N, such as batch=1")?;
+    Ok((name.into(), size.parse().map_err(|_| "the size must be a whole number")?))
+}

@@ -1,0 +1,119 @@
+//! `tilewright profile`: where one run's time goes.
+
+use crate::inputs::Inputs;
+use crate::options::{Compilation, MODEL_HELP};
+use crate::text;
+use anyhow::Result;
+use itertools::Itertools;
+use models::Source;
+use models::bench::quantile;
+use std::io::Write;
+use std::num::NonZeroUsize;
+use std::process::ExitCode;
+use tilewright::KernelTime;
+
+#[derive(clap::Args)]
+#[command(after_help = MODEL_HELP)]
+pub struct Profile {
+    /// The model to time
+    model: Source,
+    #[command(flatten)]
+    inputs: Inputs,
+    /// What a row stands for
+    #[arg(long, value_enum, default_value_t = Rows::Launch)]
+    by: Rows,
+    /// Runs to take the median of, after one that warms up
+    #[arg(long, value_name = "N", default_value = "15")]
+    runs: NonZeroUsize,
+    #[command(flatten)]
+    compilation: Compilation,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Rows {
+    /// One launch, in the order of the run
+    Launch,
+    /// All launches of one kernel, slowest first
+    Kernel,
+}
+
+/// One or more launches, the first of which names them.
+#[derive(Clone, Copy)]
+struct Cost<'a> {
+    first: &'a KernelTime,
+    launches: usize,
+    seconds: f64,
+    flops: u64,
+    bytes: u64,
+}
+
+impl Profile {
+    pub fn execute(self, out: &mut impl Write) -> Result<ExitCode> {
+        let options = self.compilation.options();
+        let subject = self.model.open()?;
+        let compiled = subject.blame(subject.model.compile(&options))?;
+        let inputs = self.inputs.or_sample(&subject, &options)?;
+        let views = inputs.views();
+        let warm_up = subject.blame(compiled.profile(&views))?;
+        let runs: Vec<_> = (0..self.runs.get()).map(|_| compiled.profile(&views)).try_collect()?;
+
+        let launches = medians(&warm_up, &runs);
+        let Some(total) = launches.iter().copied().reduce(Cost::add) else {
+            writeln!(out, "the model launches no kernels")?;
+            return Ok(ExitCode::SUCCESS);
+        };
+        let costs = match self.by {
+            Rows::Launch => launches,
+            Rows::Kernel => by_kernel(launches),
+        };
+        let rows = costs.iter().map(|cost| {
+            let KernelTime { emitter, kernel, label, .. } = cost.first;
+            cost.row(total, [emitter, kernel, label])
+        });
+        let rows = rows.chain([total.row(total, ["", "total", ""])]);
+        let header = ["ms", "share", "GFLOP/s", "GB/s", "launches", "emitter", "kernel", "label"];
+        writeln!(out, "{}", text::table(header, 0..5, rows))?;
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+fn medians<'a>(launches: &'a [KernelTime], runs: &[Vec<KernelTime>]) -> Vec<Cost<'a>> {
+    let cost = |(position, first): (usize, &'a KernelTime)| {
+        let times = runs.iter().filter_map(|run| run.get(position));
+        let seconds = quantile(times.map(|launch| launch.time.as_secs_f64()), 0.5);
+        Cost { first, launches: 1, seconds, flops: first.flops, bytes: first.bytes }
+    };
+    launches.iter().enumerate().map(cost).collect()
+}
+
+fn by_kernel(launches: Vec<Cost>) -> Vec<Cost> {
+    let groups = launches.into_iter().into_grouping_map_by(|cost| &cost.first.kernel);
+    let sums = groups.reduce(|sum, _, cost| sum.add(cost)).into_values();
+    sums.sorted_by(|a, b| b.seconds.total_cmp(&a.seconds)).collect()
+}
+
+impl Cost<'_> {
+    fn add(self, other: Self) -> Self {
+        Self {
+            first: self.first,
+            launches: self.launches + other.launches,
+            seconds: self.seconds + other.seconds,
+            flops: self.flops + other.flops,
+            bytes: self.bytes + other.bytes,
+        }
+    }
+
+    fn row(self, total: Self, [emitter, kernel, label]: [&str; 3]) -> [String; 8] {
+        let rate = |count: u64| format!("{:.1}", count as f64 / (self.seconds * 1e9).max(1.0));
+        [
+            text::milliseconds(self.seconds),
+            format!("{:.1}%", 100.0 * self.seconds / total.seconds),
+            rate(self.flops),
+            rate(self.bytes),
+            self.launches.to_string(),
+            emitter.into(),
+            kernel.into(),
+            label.into(),
+        ]
+    }
+}

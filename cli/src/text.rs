@@ -1,0 +1,43 @@
+//! How results look. Names come from users' files, so their control characters are printed escaped.
+
+use comfy_table::{CellAlignment, Table, presets};
+use itertools::Itertools;
+use std::fmt::Display;
+use std::ops::Range;
+
+/// Text that is safe to print, and keeps its line breaks.
+pub fn lines(text: &impl Display) -> String {
+    let escape =
+        |c: char| if c.is_control() { c.escape_default().collect() } else { String::from(c) };
+    text.to_string().lines().map(|line| line.chars().map(escape).join("")).join("\n")
+}
+
+/// Text that is safe to print, on one line.
+pub fn line(text: &impl Display) -> String {
+    lines(text).lines().map(str::trim).join(" ")
+}
+
+/// Aligned columns, of which those in `numeric` are flush right.
+pub fn table<const N: usize>(
+    header: [&str; N],
+    numeric: Range<usize>,
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> String {
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING).set_header(header);
+    table.add_rows(rows.into_iter().map(|row| row.map(|cell| line(&cell))));
+    for (position, column) in table.column_iter_mut().enumerate() {
+        column.set_padding((0, 2));
+        if numeric.contains(&position) {
+            column.set_cell_alignment(CellAlignment::Right);
+        }
+    }
+    table.trim_fmt()
+}
+
+/// Seconds as milliseconds, to at least three significant digits.
+pub fn milliseconds(seconds: f64) -> String {
+    let value = seconds * 1e3;
+    let decimals = (2.0 - value.log10().floor()).clamp(0.0, 4.0) as usize;
+    format!("{value:.decimals$}")
+}

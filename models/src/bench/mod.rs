@@ -1,0 +1,228 @@
+//! Times a model on Tilewright and on its peers.
+//!
+//! Each runtime lives in its own process, so that its memory and its start-up are its own. They
+//! take short turns, so that all meet the same noise, and a turn ends only when the runtime's
+//! threads have stopped spinning.
+
+mod engine;
+mod report;
+mod runtime;
+mod serve;
+mod worker;
+
+pub use report::{Ratios, Report, Row, Summary, Timing, quantile};
+pub use runtime::Runtime;
+pub use serve::serve;
+
+use crate::compare::relative_error;
+use crate::error::InFile;
+use crate::{DataSet, Feed, Mismatch, Result, Subject, Tolerance, onnx_file};
+use std::ffi::OsString;
+use std::fs::File;
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+use std::{env, io, iter, thread};
+use tilewright::{Options, Port};
+use worker::{Job, Worker};
+
+/// The turns that a runtime's budget is divided into.
+const ROUNDS: usize = 10;
+/// The turns that even a runtime too slow for its budget gets.
+const FEWEST_ROUNDS: usize = 3;
+/// The most processes that are started to time the first result.
+const STARTS: usize = 3;
+
+pub struct Bench {
+    /// A program and its arguments that call [`serve`].
+    worker: Vec<OsString>,
+    options: Options,
+    threads: NonZeroUsize,
+    /// Tilewright, then each peer, with its shared library if it needs one, or why it is absent.
+    runtimes: Vec<(Runtime, Result<Option<PathBuf>, String>)>,
+}
+
+/// One set of inputs to a model.
+pub struct Workload {
+    name: String,
+    inputs: Feed,
+    expected: Option<Feed>,
+}
+
+impl Workload {
+    /// The given inputs, or else each of the subject's data sets, or else seeded inputs.
+    pub fn all(subject: &Subject, given: Option<Feed>, options: &Options) -> Result<Vec<Self>> {
+        let alone = |inputs| Ok(vec![Self { name: subject.name.clone(), inputs, expected: None }]);
+        let recorded = |data_set: &DataSet| {
+            Ok(Self {
+                name: format!("{}/{}", subject.name, data_set.name()),
+                inputs: data_set.inputs(subject.model.inputs())?,
+                expected: Some(data_set.outputs(subject.model.outputs())?)
+                    .filter(|feed| !feed.is_empty()),
+            })
+        };
+        match given {
+            Some(inputs) => alone(inputs),
+            None if subject.data_sets.is_empty() => alone(subject.sample(&options.dims)?),
+            None => subject.data_sets.iter().map(recorded).collect(),
+        }
+    }
+}
+
+impl Bench {
+    /// Looks for the peers' wheels in the virtual environment, or else asks `python3` for them.
+    pub fn new(
+        worker: Vec<OsString>,
+        options: Options,
+        peers: &[Runtime],
+        venv: Option<&Path>,
+    ) -> Self {
+        let threads =
+            options.threads.or(thread::available_parallelism().ok()).unwrap_or(NonZeroUsize::MIN);
+        let runtimes = iter::once(&Runtime::Tilewright).chain(peers);
+        let runtimes = runtimes.map(|&runtime| (runtime, runtime.library(venv))).collect();
+        Self { worker, options, threads, runtimes }
+    }
+
+    /// Checks and times one workload, giving each runtime about `budget` of running time.
+    pub fn measure(
+        &self,
+        subject: &Subject,
+        workload: &Workload,
+        budget: Duration,
+    ) -> Result<Report> {
+        let scratch = tempfile::tempdir().in_file(&env::temp_dir())?;
+        let file = subject.file(scratch.path())?;
+        warm_page_cache(&file)?;
+        let enter = |(runtime, library): &(Runtime, Result<_, String>)| {
+            let data_set = scratch.path().join(runtime.to_string());
+            let job = Job {
+                runtime: *runtime,
+                library: library.clone()?,
+                model: file.clone(),
+                data_set,
+                sizes: workload.inputs.sizes(subject.model.inputs()),
+                threads: self.threads,
+                target: self.options.target.to_string(),
+                dims: self.options.dims.clone(),
+            };
+            Entrant::start(&self.worker, job, &workload.inputs, subject.model.outputs())
+        };
+        let mut entrants: Vec<_> = self.runtimes.iter().map(enter).collect();
+
+        let first_peer =
+            || entrants.iter().skip(1).flatten().next().map(|peer| peer.results.clone());
+        if let Some(expected) = workload.expected.clone().or_else(first_peer) {
+            advance(&mut entrants, |entrant| entrant.judge(&expected, subject.tolerance));
+        }
+        for _ in 1..STARTS {
+            advance(&mut entrants, |entrant| entrant.start_again(&self.worker, budget));
+        }
+        for round in 0..ROUNDS {
+            advance(&mut entrants, |entrant| entrant.take_turn(round, budget));
+        }
+        let rows =
+            self.runtimes.iter().zip(entrants).map(|(&(runtime, _), entrant)| match entrant {
+                Ok(entrant) => entrant.into_row(),
+                Err(problem) => Row { runtime, timing: None, error: None, problem: Some(problem) },
+            });
+        Ok(Report::new(workload, self.threads, rows.collect()))
+    }
+}
+
+/// Reads a model's files, so that the runtime that starts first does not wait for the disk alone.
+fn warm_page_cache(model: &Path) -> Result<()> {
+    let weights =
+        onnx_file::external_files(model)?.into_iter().map(|file| model.with_file_name(file));
+    for path in weights.filter(|path| path.is_file()) {
+        io::copy(&mut File::open(&path).in_file(&path)?, &mut io::sink()).in_file(&path)?;
+    }
+    Ok(())
+}
+
+/// Takes a step with each runtime that is still in the running. One that fails drops out.
+fn advance(
+    entrants: &mut [Result<Entrant, String>],
+    step: impl Fn(&mut Entrant) -> Result<(), String>,
+) {
+    for entrant in entrants {
+        if let Ok(Err(problem)) = entrant.as_mut().map(&step) {
+            *entrant = Err(problem);
+        }
+    }
+}
+
+/// A runtime that has loaded the model, and its measurements so far, in seconds.
+struct Entrant {
+    job: Job,
+    worker: Worker,
+    results: Feed,
+    first_results: Vec<f64>,
+    runs: Vec<f64>,
+    peak_memory: Option<u64>,
+    error: Option<f64>,
+    problem: Option<String>,
+}
+
+impl Entrant {
+    fn start(
+        command: &[OsString],
+        job: Job,
+        inputs: &Feed,
+        outputs: &[Port],
+    ) -> Result<Self, String> {
+        let data_set = DataSet(job.data_set.clone());
+        data_set.write_inputs(inputs).map_err(|error| error.to_string())?;
+        let (worker, first) = Worker::start(command, &job)?;
+        let results = data_set.outputs(outputs).map_err(|error| error.to_string())?;
+        let (runs, peak_memory, error, problem) = Default::default();
+        Ok(Self {
+            job,
+            worker,
+            results,
+            first_results: first.seconds,
+            runs,
+            peak_memory,
+            error,
+            problem,
+        })
+    }
+
+    /// Wrong results are not timed. But a peer that is merely less accurate than the tolerance
+    /// stays in, because leaving it out could only flatter Tilewright.
+    fn judge(&mut self, expected: &Feed, tolerance: Tolerance) -> Result<(), String> {
+        let results = std::mem::take(&mut self.results).into_tensors();
+        match tolerance.check_all(&results, expected) {
+            Ok(()) => {}
+            Err(mismatch @ Mismatch::Values { .. }) if self.job.runtime != Runtime::Tilewright => {
+                self.problem = Some(format!("outside the tolerance: {mismatch}"));
+            }
+            Err(mismatch) => return Err(format!("wrong result: {mismatch}")),
+        }
+        let errors =
+            results.iter().zip(expected.iter()).map(|(got, (_, want))| relative_error(got, want));
+        self.error = errors.reduce(f64::max);
+        Ok(())
+    }
+
+    fn start_again(&mut self, command: &[OsString], budget: Duration) -> Result<(), String> {
+        if self.first_results.iter().sum::<f64>() < budget.as_secs_f64() / 2.0 {
+            self.first_results.extend(Worker::start(command, &self.job)?.1.seconds);
+        }
+        Ok(())
+    }
+
+    fn take_turn(&mut self, round: usize, budget: Duration) -> Result<(), String> {
+        if round < FEWEST_ROUNDS || self.runs.iter().sum::<f64>() < budget.as_secs_f64() {
+            let turn = self.worker.run_for(budget / ROUNDS as u32)?;
+            self.runs.extend(turn.seconds);
+            self.peak_memory = turn.peak_memory;
+        }
+        Ok(())
+    }
+
+    fn into_row(self) -> Row {
+        let timing = Some(Timing::new(&self.runs, &self.first_results, self.peak_memory));
+        Row { runtime: self.job.runtime, timing, error: self.error, problem: self.problem }
+    }
+}

@@ -1,0 +1,148 @@
+//! Judging a result against the expected one. Type and shape must match, integers must be equal,
+//! NaN equals only NaN, and an infinity only itself.
+
+use crate::Feed;
+use tensor_ir::Scalar;
+use tilewright::{DType, Tensor};
+
+/// How far a floating-point element may be from the expected one.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Tolerance {
+    /// `|got - want| <= 1e-4 * max|want| + 1e-3 * |want|`
+    #[default]
+    Scaled,
+    /// `|got - want| <= atol + rtol * |want|`
+    Given { rtol: f64, atol: f64 },
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Mismatch {
+    #[error("{got} outputs, expected {want}")]
+    Count { got: usize, want: usize },
+    #[error("`{name}` is {}{:?}, expected {}{:?}", got.0, got.1, want.0, want.1)]
+    Form { name: String, got: (DType, Vec<usize>), want: (DType, Vec<usize>) },
+    #[error("`{name}` differs in {wrong} of {total} elements: {at:?} is {got}, expected {want}")]
+    Values { name: String, wrong: usize, total: usize, at: Vec<usize>, got: String, want: String },
+}
+
+impl Tolerance {
+    /// Checks a model's results against the expected tensors, which are in the same order.
+    pub fn check_all(self, got: &[Tensor], want: &Feed) -> Result<(), Mismatch> {
+        if got.len() != want.len() {
+            return Err(Mismatch::Count { got: got.len(), want: want.len() });
+        }
+        got.iter().zip(want.iter()).try_for_each(|(got, (name, want))| self.check(name, got, want))
+    }
+
+    pub fn check(self, name: &str, got: &Tensor, want: &Tensor) -> Result<(), Mismatch> {
+        let form = |tensor: &Tensor| (tensor.dtype(), tensor.shape().to_vec());
+        if form(got) != form(want) {
+            return Err(Mismatch::Form { name: name.into(), got: form(got), want: form(want) });
+        }
+        let (rtol, atol) = match self {
+            Self::Scaled => (1e-3, 1e-4 * largest_finite(want)),
+            Self::Given { rtol, atol } => (rtol, atol),
+        };
+        let agree = |got: Scalar, want: Scalar| match want.dtype().is_float() {
+            true if want.to_f64().is_finite() => {
+                distance(got, want) <= atol + rtol * want.to_f64().abs()
+            }
+            true => distance(got, want) == 0.0,
+            false => got.bits() == want.bits(),
+        };
+        let pairs = got.scalars().zip(want.scalars());
+        let total = pairs.len();
+        let mut wrong = pairs.enumerate().filter(|&(_, (got, want))| !agree(got, want));
+        let Some((position, (first_got, first_want))) = wrong.next() else { return Ok(()) };
+        Err(Mismatch::Values {
+            name: name.into(),
+            wrong: 1 + wrong.count(),
+            total,
+            at: coordinates(position, want.shape()),
+            got: spell(first_got),
+            want: spell(first_want),
+        })
+    }
+}
+
+/// The largest difference between two tensors of one shape, as a share of the largest expected value.
+pub(crate) fn relative_error(got: &Tensor, want: &Tensor) -> f64 {
+    let distances = got.scalars().zip(want.scalars()).map(|(got, want)| distance(got, want));
+    distances.fold(0.0, f64::max) / largest_finite(want).max(f64::MIN_POSITIVE)
+}
+
+fn distance(got: Scalar, want: Scalar) -> f64 {
+    let (got, want) = (got.to_f64(), want.to_f64());
+    match (got - want).abs() {
+        _ if got == want || (got.is_nan() && want.is_nan()) => 0.0,
+        distance if distance.is_nan() => f64::INFINITY,
+        distance => distance,
+    }
+}
+
+fn largest_finite(tensor: &Tensor) -> f64 {
+    let magnitudes = tensor.scalars().map(|value| value.to_f64().abs());
+    magnitudes.filter(|magnitude| magnitude.is_finite()).fold(0.0, f64::max)
+}
+
+fn coordinates(mut position: usize, shape: &[usize]) -> Vec<usize> {
+    let mut coordinates = vec![0; shape.len()];
+    for (coordinate, size) in coordinates.iter_mut().zip(shape).rev() {
+        (position, *coordinate) = (position / size, position % size);
+    }
+    coordinates
+}
+
+fn spell(value: Scalar) -> String {
+    match value.dtype() {
+        DType::F32 => format!("{:?}", value.to_f64() as f32),
+        DType::F64 => format!("{:?}", value.to_f64()),
+        _ => value.to_i128().to_string(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use tilewright::Element;
+
+    fn agree<T: Element>(tolerance: Tolerance, got: &[T], want: &[T]) -> bool {
+        let vector = |values: &[T]| Tensor::new(&[values.len()], values.to_vec()).unwrap();
+        tolerance.check("y", &vector(got), &vector(want)).is_ok()
+    }
+
+    #[test]
+    fn the_default_scales_with_the_largest_finite_value() {
+        assert!(agree(Tolerance::Scaled, &[100.1f32, 0.009], &[100.0, 0.0]));
+        assert!(!agree(Tolerance::Scaled, &[100.0f32, 0.011], &[100.0, 0.0]));
+        assert!(!agree(Tolerance::Scaled, &[f32::INFINITY, 2.0], &[f32::INFINITY, 1.0]));
+    }
+
+    #[test]
+    fn special_values_equal_only_themselves() {
+        let values = [f32::NAN, f32::INFINITY, f32::NEG_INFINITY, f32::MAX];
+        for (i, got) in values.into_iter().enumerate() {
+            for (j, want) in values.into_iter().enumerate() {
+                assert_eq!(agree(Tolerance::Scaled, &[got], &[want]), i == j, "{got} and {want}");
+            }
+        }
+    }
+
+    #[test]
+    fn integers_are_exact_under_any_tolerance() {
+        let loose = Tolerance::Given { rtol: 0.5, atol: 5.0 };
+        assert!(agree(loose, &[3.0f32], &[1.0]));
+        assert!(!agree(loose, &[i64::MAX - 1], &[i64::MAX]));
+    }
+
+    #[test]
+    fn a_mismatch_says_where() {
+        let matrix = |last| Tensor::new(&[2, 3], vec![1f32, 1., 1., 1., 1., last]).unwrap();
+        let mismatch = Tolerance::Scaled.check("y", &matrix(2.5), &matrix(1.0)).unwrap_err();
+        let message = "`y` differs in 1 of 6 elements: [1, 2] is 2.5, expected 1.0";
+        assert_eq!(mismatch.to_string(), message);
+        let flat = Tensor::new(&[6], vec![1f32; 6]).unwrap();
+        let mismatch = Tolerance::Scaled.check("y", &flat, &matrix(1.0)).unwrap_err();
+        assert_eq!(mismatch.to_string(), "`y` is float32[6], expected float32[2, 3]");
+    }
+}
