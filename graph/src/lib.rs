@@ -7,6 +7,9 @@
 mod build;
 mod fold;
 mod graph;
+mod group;
+mod inline;
+mod layout;
 mod plan;
 mod print;
 
@@ -17,8 +20,11 @@ use tensor_ir::{Kernel, Machine, Plan};
 
 impl Graph {
     /// Optimises the graph for `machine`, and cuts it into kernels.
-    pub fn lower(self, _machine: &Machine) -> Plan<Kernel> {
-        self.lower_unfused()
+    pub fn lower(mut self, machine: &Machine) -> Plan<Kernel> {
+        inline::inline(&mut self);
+        layout::choose(&mut self);
+        let groups = group::group(&mut self, machine);
+        self.into_plan(&groups, &|graph| graph.lower(machine))
     }
 
     /// One row-major kernel for each node, with nothing rewritten.

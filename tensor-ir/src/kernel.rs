@@ -1,7 +1,8 @@
 //! Kernels: what is computed, with no word on the order or place of the work.
 
-use crate::{DType, Expr, Index, Substitution, Var};
+use crate::{Binary, DType, Expr, Index, Kind, Substitution, Var};
 use itertools::Itertools;
+use rustc_hash::FxHashMap;
 use std::fmt;
 
 /// Names a buffer within a kernel or a function.
@@ -49,12 +50,12 @@ impl Buffer {
 /// `buffer[store] = value`.
 ///
 /// Unless the stage [is ordered](Stage::is_ordered), it writes no element twice. `value` holds at
-/// most one reduction, under no guard or lookup.
+/// most one reduction, under no guard or lookup, whose loads are in range even where `when` fails.
 #[derive(Clone, Debug)]
 pub struct Stage {
     pub buffer: BufferId,
     pub axes: Vec<Var>,
-    /// Positions from data that `store` may use, bound as in [`crate::Kind::Lookup`].
+    /// Positions from data that `store` may use, bound as in [`Kind::Lookup`].
     pub lookups: Vec<(Var, Expr)>,
     pub when: Vec<Index>,
     pub store: Vec<Index>,
@@ -80,6 +81,40 @@ impl Stage {
     /// The axes of the reduction, if there is one.
     pub fn reduced_axes(&self) -> &[Var] {
         self.value.reduction().map_or(&[], Expr::binders)
+    }
+
+    /// The two factors, if the reduction is a sum of products.
+    pub fn factors(&self) -> Option<[&Expr; 2]> {
+        match self.value.reduction()?.kind() {
+            Kind::Reduce { op: Binary::Add, term, .. } => term.factors(),
+            _ => None,
+        }
+    }
+
+    /// The factors of a sum of products in which one of them serves several results.
+    pub fn contraction(&self) -> Option<[&Expr; 2]> {
+        let apart = |[left, right]: &[&Expr; 2]| {
+            self.axes.iter().any(|axis| left.mentions(axis) != right.mentions(axis))
+        };
+        self.factors().filter(apart)
+    }
+
+    /// The loads outside the reduction.
+    pub fn epilogue_loads(&self) -> Vec<(BufferId, &[Index])> {
+        let nodes = self
+            .exprs()
+            .flat_map(|expr| expr.nodes_above(|kind| matches!(kind, Kind::Reduce { .. })));
+        nodes.filter_map(Expr::as_load).collect()
+    }
+
+    /// Replaces each load of the buffer that a pure `producer` defines by its value.
+    pub fn inline(&mut self, producer: &Self) {
+        let mut values = FxHashMap::<Vec<Index>, Expr>::default();
+        let mut value =
+            |at: &[Index]| values.entry(at.into()).or_insert_with(|| producer.at(at)).clone();
+        self.map_exprs(|expr| {
+            expr.replace_loads(|id, at| (id == producer.buffer).then(|| value(at)))
+        });
     }
 
     /// How many times the innermost expression is evaluated.

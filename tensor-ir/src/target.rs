@@ -39,12 +39,14 @@ impl Machine {
         }
     }
 
-    /// The number of vector registers.
+    /// The number of vector registers that a loop can count on.
     pub fn registers(&self) -> usize {
         match self.isa {
             Isa::Avx512 => 32,
             Isa::Portable if cfg!(target_arch = "aarch64") => 32,
-            Isa::Avx2 | Isa::Portable => 16,
+            Isa::Avx2 => 16,
+            // Cranelift needs two more to shuffle operands for its multiply-add.
+            Isa::Portable => 14,
         }
     }
 

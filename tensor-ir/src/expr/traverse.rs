@@ -1,7 +1,7 @@
 //! Walking and rebuilding expressions. Each shared node is visited once.
 
 use super::{Expr, Kind};
-use crate::{BufferId, Index, Var};
+use crate::{Binary, BufferId, Index, Unary, Var};
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::{SmallVec, smallvec};
 
@@ -38,27 +38,66 @@ impl Expr {
 
     /// Every distinct node, children before parents.
     pub fn nodes(&self) -> Vec<&Self> {
-        fn visit<'a>(expr: &'a Expr, seen: &mut FxHashSet<usize>, nodes: &mut Vec<&'a Expr>) {
-            if seen.insert(expr.id()) {
-                expr.children().into_iter().for_each(|child| visit(child, seen, nodes));
-                nodes.push(expr);
+        self.nodes_above(|_| false)
+    }
+
+    /// As [`Self::nodes`], but not below those that `is_leaf`.
+    pub fn nodes_above(&self, is_leaf: fn(&Kind) -> bool) -> Vec<&Self> {
+        let (mut nodes, mut seen) = (Vec::new(), FxHashSet::default());
+        let mut pending: SmallVec<[_; 16]> = smallvec![(self, false)];
+        while let Some((node, expanded)) = pending.pop() {
+            if expanded {
+                nodes.push(node);
+            } else if !node.is_shared() || seen.insert(node.id()) {
+                pending.push((node, true));
+                if !is_leaf(node.kind()) {
+                    pending.extend(node.children().into_iter().rev().map(|child| (child, false)));
+                }
             }
         }
-        let mut nodes = Vec::new();
-        visit(self, &mut FxHashSet::default(), &mut nodes);
         nodes
     }
 
-    pub fn loads(&self) -> impl Iterator<Item = (BufferId, &[Index])> {
-        self.nodes().into_iter().filter_map(|node| match node.kind() {
-            Kind::Load(buffer, index) => Some((*buffer, &index[..])),
+    pub fn as_load(&self) -> Option<(BufferId, &[Index])> {
+        match self.kind() {
+            Kind::Load(buffer, index) => Some((*buffer, index)),
             _ => None,
-        })
+        }
+    }
+
+    pub fn loads(&self) -> impl Iterator<Item = (BufferId, &[Index])> {
+        self.nodes().into_iter().filter_map(Self::as_load)
+    }
+
+    /// About how many instructions one evaluation takes, counting a reduction's term once.
+    pub fn cost(&self) -> i64 {
+        let cost = |node: &Self| match node.kind() {
+            Kind::Const(_) => 0,
+            Kind::Unary(op, a) if !op.is_primitive(a.dtype()) => 14,
+            Kind::Binary(Binary::Pow, ..) => 30,
+            Kind::Binary(Binary::Div | Binary::Rem, ..) | Kind::Unary(Unary::Sqrt, _) => 4,
+            _ => 1,
+        };
+        1 + self.nodes().into_iter().map(cost).sum::<i64>()
     }
 
     /// The [`Kind::Reduce`] node. A stage has at most one.
     pub fn reduction(&self) -> Option<&Self> {
         self.nodes().into_iter().find(|node| matches!(node.kind(), Kind::Reduce { .. }))
+    }
+
+    /// The two sides of a product.
+    pub fn factors(&self) -> Option<[&Self; 2]> {
+        match self.kind() {
+            Kind::Binary(Binary::Mul, left, right) => Some([left, right]),
+            _ => None,
+        }
+    }
+
+    /// A product of the same kind as this one, of other factors.
+    pub fn with_factors(&self, left: &Self, right: &Self) -> Self {
+        let mut factors = [left, right].into_iter().cloned();
+        self.map_children(|old| factors.next().unwrap_or_else(|| old.clone()))
     }
 
     pub fn mentions(&self, var: &Var) -> bool {

@@ -265,6 +265,20 @@ impl Index {
         self.cofactor(&Atom::Var(var.clone()))
     }
 
+    /// About how far this moves, on average and either way, when `var` grows by one.
+    pub fn mean_stride(&self, var: &Var) -> f64 {
+        let steps = var.0.typical.max(1);
+        let at = |value: i64| {
+            self.evaluate(&|other| match other.end() {
+                _ if other == var => value,
+                Some(_) => 0,
+                // Above one, so that axes outside a size are told from those inside it.
+                None => other.0.typical.max(2),
+            })
+        };
+        (at(steps) as f64 - at(0) as f64).abs() / steps as f64
+    }
+
     /// The polynomial that multiplies `atom`, unless `atom` is raised to a power.
     fn cofactor(&self, atom: &Atom) -> Option<Self> {
         let mut sum = Self::default();

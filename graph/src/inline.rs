@@ -1,0 +1,209 @@
+//! Fusion, first half: which nodes are never stored, but computed where they are read.
+//!
+//! A view always is. A map is if that computes no element twice. A reduction is if its one reader
+//! is a map, which then runs on the accumulators.
+
+use crate::graph::{Form, Graph, Op};
+use itertools::Itertools;
+use rustc_hash::FxHashMap;
+use tensor_ir::{Binary, BufferId, Expr, Index, Kind, Stage, Var};
+
+/// The most nodes in one stage. This bounds the depth of expressions.
+const MOST_NODES: usize = 96;
+
+/// The most divisions in an index before the view that it reads is stored instead.
+const MOST_DIVISIONS: usize = 12;
+
+/// One read of a node, in terms of the stored node whose stage it will be in.
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Read {
+    home: BufferId,
+    index: Vec<Index>,
+    /// Under a guard or a lookup.
+    conditional: bool,
+    in_term: bool,
+}
+
+/// A stored node, as its stage grows.
+#[derive(Default)]
+struct Home {
+    axes: Vec<Var>,
+    reduced: Vec<Var>,
+    accepts_reduction: bool,
+    /// Each inlined node at each index, users first.
+    parts: Vec<(BufferId, Vec<Index>, Expr)>,
+}
+
+struct Inliner<'a> {
+    graph: &'a Graph,
+    reads: FxHashMap<BufferId, Vec<Read>>,
+    homes: FxHashMap<BufferId, Home>,
+    /// The reductions, and the maps that could run on their accumulators.
+    epilogues: Vec<bool>,
+}
+
+pub(crate) fn inline(graph: &mut Graph) {
+    let order = graph.prune();
+    let exposed = graph.exposed();
+    let (reads, homes) = Default::default();
+    let mut inliner = Inliner { graph, reads, homes, epilogues: epilogues(graph, &order) };
+    for &id in order.iter().rev() {
+        let reads =
+            inliner.reads.remove(&id).unwrap_or_default().into_iter().unique().collect_vec();
+        match graph[id].pure_stage() {
+            _ if reads.is_empty() && !exposed[id.0] => {}
+            Some(stage) if inliner.should_inline(id, stage, &reads, exposed[id.0]) => {
+                inliner.place(id, stage, &reads);
+                if exposed[id.0] {
+                    inliner.keep(id);
+                }
+            }
+            _ => inliner.keep(id),
+        }
+    }
+    for (id, home) in inliner.homes.into_iter().sorted_by_key(|(id, _)| *id) {
+        if !home.parts.is_empty() {
+            merge(graph, id, &home);
+        }
+    }
+}
+
+fn epilogues(graph: &Graph, order: &[BufferId]) -> Vec<bool> {
+    let mut epilogues = vec![false; graph.next_id().0];
+    for &id in order {
+        let Some(stage) = graph[id].pure_stage() else { continue };
+        let continues = |operand: BufferId| {
+            epilogues[operand.0] && graph[operand].result.elements() == graph[id].result.elements()
+        };
+        epilogues[id.0] = stage.value.reduction().is_some() || graph.operands(id).any(continues);
+    }
+    epilogues
+}
+
+/// Rewrites a stored node's stages with its parts in place of their loads.
+fn merge(graph: &mut Graph, id: BufferId, home: &Home) {
+    let mut values = FxHashMap::<(BufferId, &[Index]), Expr>::default();
+    let resolve = |expr: &Expr, values: &FxHashMap<(BufferId, &[Index]), Expr>| {
+        expr.replace_loads(|node, index| values.get(&(node, index)).cloned())
+    };
+    for (node, index, value) in home.parts.iter().rev() {
+        values.insert((*node, index), resolve(value, &values));
+    }
+    let mut stages = graph[id].stages().to_vec();
+    stages.iter_mut().for_each(|stage| stage.map_exprs(|expr| resolve(expr, &values)));
+    let working = home.parts.iter().rev().filter(|(_, _, value)| !is_view(value));
+    let labels = working.flat_map(|(node, ..)| &graph[*node].labels).chain(&graph[id].labels);
+    graph[id].labels = labels.unique().cloned().collect();
+    graph.redefine(id, Op::Compute(stages, Form::General));
+}
+
+/// Whether computing `value` costs no more than loading it.
+fn is_view(value: &Expr) -> bool {
+    matches!(value.kind(), Kind::Const(_) | Kind::Index(_) | Kind::Load(..))
+}
+
+impl Inliner<'_> {
+    fn should_inline(&self, id: BufferId, stage: &Stage, reads: &[Read], exposed: bool) -> bool {
+        let has_room = |read: &Read| {
+            self.homes[&read.home].parts.len()
+                + reads.iter().filter(|other| other.home == read.home).count()
+                < MOST_NODES
+                && read.index.iter().map(Index::op_count).sum::<usize>() <= MOST_DIVISIONS
+        };
+        if reads.len() > MOST_NODES || !reads.iter().all(has_room) {
+            return false;
+        }
+        if is_view(&stage.value) {
+            return true;
+        }
+        let when_known =
+            |read: &Read| self.graph[read.home].is_constant() == self.graph[id].is_constant();
+        if exposed || !reads.iter().all(|read| when_known(read) && self.is_once(id, read)) {
+            return false;
+        }
+        let direct =
+            |read: &Read| !read.conditional && read.index.iter().all(|i| i.op_count() == 0);
+        let single = reads.iter().map(|read| (read.home, &read.index)).all_equal();
+        match reads {
+            [read] if stage.value.reduction().is_some() => {
+                direct(read) && !read.in_term && self.homes[&read.home].accepts_reduction
+            }
+            _ if stage.value.reduction().is_some() => false,
+            _ if single => !self.epilogues[id.0] || reads.iter().all(direct),
+            _ => reads.len() == 2 && self.is_shift(id, &stage.value),
+        }
+    }
+
+    /// Whether no element is read more than once.
+    fn is_once(&self, id: BufferId, read: &Read) -> bool {
+        let home = &self.homes[&read.home];
+        let axes = || home.axes.iter().chain(home.reduced.iter().filter(|_| read.in_term));
+        let reads: Index = axes().map(Var::extent).product();
+        // A concatenation or a padding reads each part for only some of its indices.
+        let few = read.conditional && !read.in_term
+            || reads.estimate() <= self.graph[id].result.elements().estimate();
+        few && axes().all(|axis| read.index.iter().any(|i| i.mentions(axis)))
+    }
+
+    /// Whether `value` subtracts something smaller that is itself computed, as centring does.
+    /// Doing that twice is cheaper than storing it.
+    fn is_shift(&self, id: BufferId, value: &Expr) -> bool {
+        let Kind::Binary(Binary::Sub, left, right) = value.kind() else { return false };
+        let size = |id| self.graph[id].result.elements().estimate();
+        let smaller =
+            |(shift, _): (BufferId, _)| !self.graph[shift].is_constant() && size(shift) < size(id);
+        left.as_load().is_some() && right.as_load().is_some_and(smaller)
+    }
+
+    fn keep(&mut self, id: BufferId) {
+        let stages = self.graph[id].stages();
+        let Some(last) = stages.last() else { return };
+        let accepts_reduction =
+            self.graph[id].pure_stage().is_some() && last.value.reduction().is_none();
+        let (axes, reduced) = (last.axes.clone(), last.reduced_axes().to_vec());
+        self.homes.insert(id, Home { axes, reduced, accepts_reduction, parts: Vec::new() });
+        let top = Read { home: id, index: Vec::new(), conditional: false, in_term: false };
+        stages.iter().flat_map(Stage::exprs).for_each(|expr| self.note_reads(expr, &top));
+    }
+
+    fn place(&mut self, id: BufferId, stage: &Stage, reads: &[Read]) {
+        for read in reads {
+            let home = self.homes.get_mut(&read.home).expect("a reader is stored");
+            let placed =
+                home.parts.iter().find(|(node, index, _)| *node == id && *index == read.index);
+            let value = placed.map(|(_, _, value)| value.clone()).unwrap_or_else(|| {
+                let value = stage.at(&read.index);
+                home.parts.push((id, read.index.clone(), value.clone()));
+                value
+            });
+            if let Some(reduction) = value.reduction() {
+                (home.reduced, home.accepts_reduction) = (reduction.binders().to_vec(), false);
+            }
+            self.note_reads(&value, read);
+        }
+    }
+
+    /// Records the loads of `expr`, which is evaluated in the circumstances of `outer`.
+    fn note_reads(&mut self, expr: &Expr, outer: &Read) {
+        let is_boundary = |kind: &Kind| {
+            matches!(kind, Kind::Guard { .. } | Kind::Lookup { .. } | Kind::Reduce { .. })
+        };
+        for node in expr.nodes_above(is_boundary) {
+            let inner = match node.kind() {
+                Kind::Load(id, index) if *id != outer.home => {
+                    self.reads
+                        .entry(*id)
+                        .or_default()
+                        .push(Read { index: index.clone(), ..*outer });
+                    continue;
+                }
+                Kind::Reduce { .. } => Read { in_term: true, ..outer.clone() },
+                Kind::Guard { .. } | Kind::Lookup { .. } => {
+                    Read { conditional: true, ..outer.clone() }
+                }
+                _ => continue,
+            };
+            node.children().into_iter().for_each(|child| self.note_reads(child, &inner));
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! Chooses the order in which each stored tensor's axes lie in memory.
+//!
+//! A contraction puts innermost the axis along which its weights vary, which for a convolution is
+//! channels-last. Other nodes follow their largest operand. Then readers have their say.
+
+use crate::graph::{Form, Graph, Op};
+use itertools::Itertools;
+use tensor_ir::{Buffer, BufferId, Expr, Index, Stage, Var};
+
+pub(crate) fn choose(graph: &mut Graph) {
+    let order = graph.prune();
+    let exposed = graph.exposed();
+    for &id in &order {
+        put_weights_right(graph, id);
+    }
+    for id in order.into_iter().filter(|id| !exposed[id.0]) {
+        let Some(stage) = graph[id].pure_stage() else { continue };
+        let natural = arranged(stage, &natural_order(graph, stage));
+        graph[id].result.order = natural;
+        if let Some(wanted) = wanted_order(graph, id) {
+            graph[id].result.order = wanted;
+        }
+    }
+}
+
+fn is_constant(graph: &Graph, expr: &Expr) -> bool {
+    expr.loads().all(|(id, _)| graph[id].is_constant())
+}
+
+/// Makes the right factor of a contraction the one to vectorise along.
+fn put_weights_right(graph: &mut Graph, id: BufferId) {
+    let Some(mut stage) = graph[id].pure_stage().cloned() else { return };
+    let (Some([left, right]), Some(total)) = (stage.contraction(), stage.value.reduction()) else {
+        return;
+    };
+    let has_columns =
+        |a: &Expr, b: &Expr| stage.axes.iter().any(|axis| a.mentions(axis) && !b.mentions(axis));
+    let prefers_left = is_constant(graph, left) && !is_constant(graph, right);
+    if prefers_left && has_columns(left, right) {
+        let swapped = total.map_children(|term| term.with_factors(right, left));
+        stage.value = stage.value.replace(total, &swapped);
+        graph.redefine(id, Op::Compute(vec![stage], Form::General));
+    }
+}
+
+/// The dimensions of a pure stage's buffer, with its axes in this order. Those of size one lead.
+fn arranged(stage: &Stage, axes: &[&Var]) -> Vec<usize> {
+    let rank = |dim: &usize| axes.iter().position(|&axis| stage.store[*dim].as_var() == Some(axis));
+    (0..stage.store.len()).sorted_by_key(rank).collect()
+}
+
+/// The axis that a reduction over constant weights keeps in vector lanes.
+fn lane_axis<'a>(graph: &Graph, stage: &'a Stage) -> Option<&'a Var> {
+    let [left, right] = stage.contraction()?;
+    let weighted = || stage.axes.iter().filter(|axis| right.mentions(axis));
+    let column = weighted().rfind(|axis| !left.mentions(axis));
+    column.or_else(|| weighted().next().filter(|_| is_constant(graph, right)))
+}
+
+fn natural_order<'a>(graph: &Graph, stage: &'a Stage) -> Vec<&'a Var> {
+    if let Some(([left, right], lanes)) = stage.contraction().zip(lane_axis(graph, stage)) {
+        let class = |axis: &&Var| (*axis == lanes, !left.mentions(axis), !right.mentions(axis));
+        return stage.axes.iter().sorted_by_key(class).collect();
+    }
+    // Among operands of one size, a layout that was chosen counts for more than the default.
+    let importance = |(id, _): &(BufferId, _)| {
+        let Buffer { order, .. } = &graph[*id].result;
+        (!graph[*id].is_constant(), graph[*id].result.elements().estimate(), !order.is_sorted())
+    };
+    let mut axes = stage.axes.iter().collect_vec();
+    if let Some((id, index)) = stage.loads().max_by_key(importance) {
+        let address = graph[id].result.address(index);
+        let places = axes.iter().positions(|axis| address.mentions(axis)).collect_vec();
+        let longest_first =
+            |a: &&Var, b: &&Var| address.mean_stride(b).total_cmp(&address.mean_stride(a));
+        let sorted = places.iter().map(|&place| axes[place]).sorted_by(longest_first).collect_vec();
+        places.into_iter().zip(sorted).for_each(|(place, axis)| axes[place] = axis);
+    }
+    axes
+}
+
+/// A better order for the node's readers, if there is one.
+fn wanted_order(graph: &Graph, id: BufferId) -> Option<Vec<usize>> {
+    let buffer = &graph[id].result;
+    let readers = || graph.users(id).flat_map(|user| graph[user].stages());
+    let reads = || {
+        readers().flat_map(|stage| {
+            stage.loads().filter(|(read, _)| *read == id).map(move |(_, i)| (stage, i))
+        })
+    };
+    let (reader, index) = reads().next()?;
+
+    // A window over each channel needs the channels in lanes. A map can transpose on the way.
+    if let Some(lanes) = lane_axis(graph, reader)
+        && let Some(dim) = index.iter().position(|i| i.mentions(lanes))
+        && graph[id].pure_stage()?.value.reduction().is_none()
+    {
+        return Some(
+            buffer.order.iter().copied().filter(|&other| other != dim).chain([dim]).collect(),
+        );
+    }
+
+    // A reader that merges axes avoids dividing if they lie together, in its own order.
+    let divisions =
+        |buffer: &Buffer| reads().map(|(_, index)| buffer.address(index).op_count()).sum::<usize>();
+    let before = divisions(buffer);
+    if before == 0 {
+        return None;
+    }
+    let axes = reader.axes.iter().chain(reader.reduced_axes()).collect_vec();
+    let last_axis = |i: &Index| axes.iter().rposition(|axis| i.mentions(axis));
+    let order = (0..index.len()).sorted_by_key(|&dim| last_axis(&index[dim])).collect_vec();
+    let keeps_lanes = order.last() == buffer.order.last();
+    let candidate = Buffer { order, ..buffer.clone() };
+    (keeps_lanes && divisions(&candidate) < before).then_some(candidate.order)
+}

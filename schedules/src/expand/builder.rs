@@ -1,0 +1,202 @@
+//! Writes one loop-IR function, and computes no value twice where it is still in scope.
+
+use crate::Phase;
+use crate::nest::{Scope, Slot};
+use rustc_hash::FxHashMap;
+use tensor_ir::loops::{self, Access, Function, Local, Memory, Op, Place, Stmt, Type, Value};
+use tensor_ir::{BufferId, DType, Index, Machine, Var, legalize};
+
+/// A map whose newest entries can be taken back when a block ends.
+pub struct Scoped<K, V> {
+    entries: FxHashMap<K, V>,
+    added: Vec<K>,
+}
+
+impl<K, V> Default for Scoped<K, V> {
+    fn default() -> Self {
+        Self { entries: FxHashMap::default(), added: Vec::new() }
+    }
+}
+
+impl<K: Clone + Eq + std::hash::Hash, V> Scoped<K, V> {
+    pub fn get(&self, key: &K) -> Option<&V> {
+        self.entries.get(key)
+    }
+
+    pub fn insert(&mut self, key: K, value: V) {
+        self.added.push(key.clone());
+        self.entries.insert(key, value);
+    }
+
+    pub fn mark(&self) -> usize {
+        self.added.len()
+    }
+
+    pub fn rewind(&mut self, mark: usize) {
+        for key in self.added.drain(mark..) {
+            self.entries.remove(&key);
+        }
+    }
+}
+
+/// A block that is being written, and the one around it.
+pub struct OpenBlock {
+    outer: Vec<Stmt>,
+    mark: usize,
+}
+
+pub struct Builder<'a> {
+    slots: &'a [Slot],
+    machine: &'a Machine,
+    writes: BufferId,
+    reads: Vec<BufferId>,
+    memories: Vec<Memory>,
+    memory_of: FxHashMap<BufferId, BufferId>,
+    temporaries: FxHashMap<(DType, usize), BufferId>,
+    scratch: Index,
+    values: Vec<Type>,
+    locals: Vec<Type>,
+    block: Vec<Stmt>,
+    /// Loads are keyed with their memory's epoch, which a store or a loop boundary ends.
+    computed: Scoped<(Op, Type, u32), Value>,
+    epochs: Vec<u32>,
+}
+
+impl<'a> Builder<'a> {
+    pub fn new(slots: &'a [Slot], writes: BufferId, machine: &'a Machine) -> Self {
+        Self {
+            slots,
+            machine,
+            writes,
+            reads: Vec::new(),
+            memories: Vec::new(),
+            memory_of: FxHashMap::default(),
+            temporaries: FxHashMap::default(),
+            scratch: loops::FAULT_BYTES.into(),
+            values: Vec::new(),
+            locals: Vec::new(),
+            block: Vec::new(),
+            computed: Scoped::default(),
+            epochs: Vec::new(),
+        }
+    }
+
+    fn add_memory(&mut self, name: &str, dtype: DType, place: Place) -> BufferId {
+        self.memories.push(Memory { name: name.into(), dtype, place });
+        self.epochs.push(0);
+        BufferId(self.memories.len() - 1)
+    }
+
+    fn reserve(&mut self, bytes: Index) -> Place {
+        let end = &self.scratch + bytes.greater(0).div_ceil(64) * 64;
+        Place::Scratch(std::mem::replace(&mut self.scratch, end))
+    }
+
+    /// The function's name for one of the nest's buffers.
+    pub fn memory(&mut self, id: BufferId) -> BufferId {
+        if let Some(memory) = self.memory_of.get(&id) {
+            return *memory;
+        }
+        let Slot { buffer, scope, .. } = &self.slots[id.0];
+        let place = match scope {
+            // The result comes last, so `finish` numbers it.
+            Scope::Global if id == self.writes => Place::Parameter(0),
+            Scope::Global => {
+                self.reads.push(id);
+                Place::Parameter(self.reads.len() - 1)
+            }
+            Scope::Thread | Scope::Registers => {
+                self.reserve(buffer.elements() * buffer.dtype.size() as i64)
+            }
+        };
+        let memory =
+            self.add_memory(&buffer.name, legalize::memory_type(buffer.dtype, self.machine), place);
+        self.memory_of.insert(id, memory);
+        memory
+    }
+
+    pub fn memory_type(&self, memory: BufferId) -> DType {
+        self.memories[memory.0].dtype
+    }
+
+    /// Room for one vector, through which its lanes can be reached one by one.
+    pub fn temporary(&mut self, dtype: DType, number: usize) -> BufferId {
+        if !self.temporaries.contains_key(&(dtype, number)) {
+            let place = self.reserve(Index::from((self.machine.lanes() * dtype.size()) as i64));
+            let memory = self.add_memory(&format!("lanes{}", self.temporaries.len()), dtype, place);
+            self.temporaries.insert((dtype, number), memory);
+        }
+        self.temporaries[&(dtype, number)]
+    }
+
+    pub fn type_of(&self, value: Value) -> Type {
+        self.values[value.0 as usize]
+    }
+
+    pub fn compute(&mut self, op: Op, ty: Type) -> Value {
+        let epoch = if let Op::Load(access) = &op { self.epochs[access.buffer.0] } else { 0 };
+        let key = (op, ty, epoch);
+        if let Some(value) = self.computed.get(&key) {
+            return *value;
+        }
+        let value = self.define(key.0.clone(), ty);
+        self.computed.insert(key, value);
+        value
+    }
+
+    fn define(&mut self, op: Op, ty: Type) -> Value {
+        let value = Value(self.values.len() as u32);
+        self.values.push(ty);
+        self.block.push(Stmt::Let(value, op));
+        value
+    }
+
+    pub fn local(&mut self, ty: Type) -> Local {
+        self.locals.push(ty);
+        Local(self.locals.len() as u32 - 1)
+    }
+
+    pub fn get(&mut self, local: Local) -> Value {
+        self.define(Op::Get(local), self.locals[local.0 as usize])
+    }
+
+    pub fn store(&mut self, access: Access, value: Value) {
+        self.epochs[access.buffer.0] += 1;
+        self.block.push(Stmt::Store(access, value));
+    }
+
+    pub fn push(&mut self, stmt: Stmt) {
+        self.block.push(stmt);
+    }
+
+    /// Makes later loads read memory again.
+    pub fn forget_loads(&mut self) {
+        self.epochs.iter_mut().for_each(|epoch| *epoch += 1);
+    }
+
+    pub fn open(&mut self) -> OpenBlock {
+        OpenBlock { outer: std::mem::take(&mut self.block), mark: self.computed.mark() }
+    }
+
+    pub fn close(&mut self, block: OpenBlock) -> Vec<Stmt> {
+        self.computed.rewind(block.mark);
+        std::mem::replace(&mut self.block, block.outer)
+    }
+
+    pub fn finish(mut self, name: &str, sizes: &[Var], task: Var) -> Phase {
+        let result = self.memory(self.writes);
+        self.memories[result.0].place = Place::Parameter(self.reads.len());
+        let function = Function {
+            name: name.into(),
+            buffers: self.memories,
+            parameters: self.reads.len() + 1,
+            sizes: sizes.to_vec(),
+            task,
+            scratch: self.scratch,
+            values: self.values,
+            locals: self.locals,
+            body: self.block,
+        };
+        Phase { function, reads: self.reads, writes: self.writes }
+    }
+}

@@ -1,0 +1,231 @@
+//! Turns a nest into a loop-IR function by partial evaluation: unrolled loops are run now, serial
+//! ones are left for later, and whatever their ranges decide is folded away.
+
+mod builder;
+mod lanes;
+
+use crate::Phase;
+use crate::nest::{Nest, Root, Slot};
+use builder::Builder;
+use itertools::Itertools;
+use rustc_hash::FxHashMap;
+use tensor_ir::loops::{Access, Local, Stmt};
+use tensor_ir::{BufferId, Index, Machine, Var};
+
+/// How many combinations of loop counters are tried to find the values that an extent takes.
+const MOST_ENUMERATED: usize = 1024;
+
+struct Expander<'a> {
+    out: Builder<'a>,
+    slots: &'a [Slot],
+    machine: &'a Machine,
+    /// What each variable of the nest is in the function.
+    values: FxHashMap<Var, Index>,
+    /// The extents that enclosing versions have settled.
+    extents: FxHashMap<Var, Index>,
+    registers: FxHashMap<(BufferId, i64), Local>,
+}
+
+pub fn expand(root: &Root, slots: &[Slot], sizes: &[Var], machine: &Machine) -> Phase {
+    let out = Builder::new(slots, root.writes, machine);
+    let (values, extents, registers) = Default::default();
+    let mut expander = Expander { out, slots, machine, values, extents, registers };
+    let shape = root.parallel.iter().map(|var| var.extent().clone()).collect_vec();
+    let task = Var::below("task", shape.iter().product::<Index>());
+    for (var, value) in root.parallel.iter().zip(Index::from(&task).unflatten(&shape)) {
+        let value = expander.named(var, value);
+        expander.values.insert(var.clone(), value);
+    }
+    expander.block(&root.body);
+    expander.out.finish(&root.name, sizes, task)
+}
+
+impl Expander<'_> {
+    fn resolve(&self, index: &Index) -> Index {
+        index.substitute(&|var| self.values.get(var).cloned())
+    }
+
+    /// `value`, which lies in the range of `var`, as a variable of its own if it is not simple.
+    fn named(&mut self, var: &Var, value: Index) -> Index {
+        if value.op_count() == 0 {
+            return value;
+        }
+        let name = Var::below(var.name(), self.resolve(var.extent()));
+        self.out.push(Stmt::Define(name.clone(), value));
+        Index::from(&name)
+    }
+
+    fn extent(&self, var: &Var) -> Index {
+        self.extents.get(var).cloned().unwrap_or_else(|| self.resolve(var.extent()))
+    }
+
+    fn block(&mut self, nests: &[Nest]) {
+        for nest in nests {
+            match nest {
+                Nest::Loop { var, cuts, body } => self.serial(var, cuts, body),
+                Nest::Unrolled { var, body } => {
+                    for value in 0..self.extent(var).as_constant().expect("it is versioned") {
+                        self.values.insert(var.clone(), value.into());
+                        self.block(body);
+                    }
+                }
+                Nest::Version { var, body, .. } if self.extents.contains_key(var) => {
+                    self.block(body)
+                }
+                Nest::Version { var, most, masked, body } => {
+                    let extent = self.extent(var);
+                    self.versions(var, &extent, &cases(&extent, *most, *masked), body);
+                    self.extents.remove(var);
+                }
+                Nest::If { inside, then, otherwise } => {
+                    let inside = inside.iter().map(|index| self.resolve(index)).collect();
+                    self.branch(inside, &mut |this, holds| {
+                        this.block(if holds { then } else { otherwise })
+                    });
+                }
+                Nest::Store(store) => self.store(store),
+                Nest::Prefetch(buffer, at) => {
+                    let access = Access {
+                        buffer: self.out.memory(*buffer),
+                        at: self.resolve(at),
+                        mask: None,
+                    };
+                    self.out.push(Stmt::Prefetch(access));
+                }
+            }
+        }
+    }
+
+    fn serial(&mut self, var: &Var, cuts: &[Index], body: &[Nest]) {
+        let extent = self.extent(var);
+        let cuts = cuts.iter().map(|cut| self.resolve(cut)).collect_vec();
+        let last = cuts.len();
+        let bounds = [&[0.into()], &cuts[..], &[extent]].concat();
+        for (piece, (start, end)) in bounds.iter().tuple_windows().enumerate() {
+            let mut run = |this: &mut Self, value| {
+                this.values.insert(var.clone(), value);
+                this.block(body);
+            };
+            // What follows the last cut is one iteration at most.
+            if (piece == last && last > 0) || (end - start).is_at_most(&1.into()) {
+                self.only_if(vec![end - start - 1], &mut |this| run(this, start.clone()));
+            } else if piece == 1 {
+                self.repeat(var.name(), 1.into(), &bounds[last + 1] - 1, &mut run);
+            } else {
+                self.repeat(var.name(), start.clone(), end.clone(), &mut run);
+            }
+        }
+    }
+
+    /// Emits a loop, whose `body` gets the counter.
+    fn repeat(
+        &mut self,
+        name: &str,
+        start: Index,
+        end: Index,
+        body: &mut dyn FnMut(&mut Self, Index),
+    ) {
+        if end.is_at_most(&start) {
+            return;
+        }
+        let var = Var::between(name, start.numeric_range().0.max(0), end.clone());
+        self.out.forget_loads();
+        let block = self.out.open();
+        body(self, Index::from(&var));
+        let body = self.out.close(block);
+        self.out.forget_loads();
+        self.out.push(Stmt::For { var, start, end, body });
+    }
+
+    /// Emits `arm` for each of the outcomes of `inside` that can happen.
+    fn branch(&mut self, mut inside: Vec<Index>, arm: &mut dyn FnMut(&mut Self, bool)) {
+        inside.retain(|condition| !condition.is_non_negative());
+        if inside.is_empty() || inside.iter().any(Index::is_negative) {
+            return arm(self, inside.is_empty());
+        }
+        let [then, otherwise] = [true, false].map(|holds| {
+            let block = self.out.open();
+            arm(self, holds);
+            self.out.close(block)
+        });
+        self.out.push(Stmt::If { inside, then, otherwise });
+    }
+
+    fn only_if(&mut self, inside: Vec<Index>, then: &mut dyn FnMut(&mut Self)) {
+        self.branch(inside, &mut |this, holds| {
+            if holds {
+                then(this);
+            }
+        });
+    }
+
+    /// A chain of tests that picks the first of `cases` whose least extent is reached.
+    fn versions(&mut self, var: &Var, extent: &Index, cases: &[Case], body: &[Nest]) {
+        let Some((case, smaller)) = cases.split_first() else { return };
+        let test = if smaller.is_empty() { Vec::new() } else { vec![extent - case.least] };
+        self.branch(test, &mut |this, reached| match () {
+            () if !reached => this.versions(var, extent, smaller, body),
+            () if case.least > 0 => {
+                this.extents.insert(var.clone(), case.extent.clone());
+                this.block(body);
+            }
+            () => {}
+        });
+    }
+}
+
+/// One copy of a versioned body.
+struct Case {
+    least: i64,
+    extent: Index,
+}
+
+/// The copies that an extent of at most `most` needs, largest first.
+fn cases(extent: &Index, most: i64, masked: bool) -> Vec<Case> {
+    let exact = |least: i64| Case { least, extent: least.into() };
+    let values = enumerate(extent).unwrap_or_else(|| {
+        let possible = |&n: &i64| !extent.is_below(&n.into()) && !Index::from(n).is_below(extent);
+        (1..=most)
+            .rev()
+            .filter(possible)
+            .chain((!Index::from(0).is_below(extent)).then_some(0))
+            .collect()
+    });
+    if !masked || values.len() <= 3 {
+        return values.into_iter().map(exact).collect();
+    }
+    let full = values.first().filter(|&&n| n == most).copied().map(exact);
+    let empty = values.last().filter(|&&n| n == 0).copied().map(exact);
+    full.into_iter().chain([Case { least: 1, extent: extent.clone() }]).chain(empty).collect()
+}
+
+/// Every value of `index` from zero up, largest first, if it depends only on a few short loops.
+fn enumerate(index: &Index) -> Option<Vec<i64>> {
+    let mut vars = Vec::new();
+    let mut pending = vec![index.clone()];
+    while let Some(next) = pending.pop() {
+        let mut found = Vec::new();
+        next.for_each_var(|var| found.push(var.clone()));
+        for var in found {
+            if !vars.contains(&var) {
+                pending.push(var.end()?.clone());
+                vars.push(var);
+            }
+        }
+    }
+    vars.sort();
+    let at = |index: &Index, point: &[i64]| {
+        index.evaluate(&|var| point[vars.partition_point(|v| v < var)])
+    };
+    let mut points = vec![Vec::new()];
+    for var in &vars {
+        let extend = |point: Vec<i64>| {
+            (0..at(var.extent(), &point)).map(move |n| [&point[..], &[n]].concat())
+        };
+        points = points.into_iter().flat_map(extend).take(MOST_ENUMERATED).collect();
+        if points.len() == MOST_ENUMERATED {
+            return None;
+        }
+    }
+    Some(points.iter().map(|point| at(index, point).max(0)).sorted().rev().dedup().collect())
+}

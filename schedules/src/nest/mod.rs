@@ -1,0 +1,213 @@
+//! Builds the loop nests that an arrangement describes. In a nest every buffer is flat and every
+//! expression is legal for the machine, but nothing is yet unrolled or vectorised.
+
+mod domain;
+mod pack;
+mod region;
+mod statement;
+
+use crate::Error;
+use crate::arrange::{Arrangement, Mode, Place};
+use domain::{Domain, Loop, Span};
+use rustc_hash::FxHashMap;
+use statement::Assignment;
+use tensor_ir::{Buffer, BufferId, DType, Expr, Index, Kernel, Machine, Role, Substitution, Var};
+
+/// The most iterations of an unrolled or vectorised loop.
+const MOST_EXPANDED: i64 = 256;
+
+#[derive(Clone)]
+pub enum Nest {
+    /// Runs through the variable's extent, with separate code between each two `cuts`.
+    Loop {
+        var: Var,
+        cuts: Vec<Index>,
+        body: Vec<Nest>,
+    },
+    Unrolled {
+        var: Var,
+        body: Vec<Nest>,
+    },
+    /// Has a copy of `body` for each value, up to `most`, that the extent of `var` can take. If
+    /// `masked`, one copy may serve for all short extents.
+    Version {
+        var: Var,
+        most: i64,
+        masked: bool,
+        body: Vec<Nest>,
+    },
+    If {
+        inside: Vec<Index>,
+        then: Vec<Nest>,
+        otherwise: Vec<Nest>,
+    },
+    Store(Store),
+    Prefetch(BufferId, Index),
+}
+
+#[derive(Clone)]
+pub struct Store {
+    /// A loop to run in vector lanes, and a bound on its extent.
+    pub lanes: Option<(Var, i64)>,
+    pub lookups: Vec<(Var, Expr)>,
+    pub when: Vec<Index>,
+    pub buffer: BufferId,
+    pub at: Index,
+    pub value: Expr,
+    /// Whether lanes beyond the loop's extent hold partial results that must survive.
+    pub keeps_lanes: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Scope {
+    /// Shared by the threads, and passed to each function that uses it.
+    Global,
+    /// In a thread's scratch memory.
+    Thread,
+    /// Only ever addressed by constants.
+    Registers,
+}
+
+pub struct Slot {
+    /// Its shape is what is stored, which may be a small window on what the kernel describes.
+    pub buffer: Buffer,
+    pub scope: Scope,
+    /// The index of the first element that is stored.
+    origin: Vec<Index>,
+}
+
+/// The nest of a stage that is not inside another.
+pub struct Root {
+    pub name: String,
+    pub parallel: Vec<Var>,
+    pub body: Vec<Nest>,
+    pub writes: BufferId,
+}
+
+pub struct Program {
+    pub buffers: Vec<Slot>,
+    pub roots: Vec<Root>,
+}
+
+struct Builder<'a> {
+    kernel: &'a Kernel,
+    arrangement: &'a Arrangement,
+    machine: &'a Machine,
+    program: Program,
+    domains: FxHashMap<usize, Domain>,
+    /// Copies that inner stages have asked to be made in outer loops.
+    packs: FxHashMap<Place, Vec<(usize, Vec<Nest>)>>,
+}
+
+pub fn build(
+    kernel: &Kernel,
+    arrangement: &Arrangement,
+    machine: &Machine,
+) -> Result<Program, Error> {
+    let slot = |buffer: &Buffer| Slot {
+        buffer: buffer.clone(),
+        scope: Scope::Global,
+        origin: vec![0.into(); buffer.shape.len()],
+    };
+    let program = Program { buffers: kernel.buffers.iter().map(slot).collect(), roots: Vec::new() };
+    let (domains, packs) = Default::default();
+    let mut builder = Builder { kernel, arrangement, machine, program, domains, packs };
+    for (position, arranged) in arrangement.stages.iter().enumerate() {
+        if !arranged.inlined && arranged.place.is_none() {
+            let spans = arranged.stage.axes.iter().map(|axis| Span::whole(axis.extent())).collect();
+            let body = builder.stage(position, spans)?;
+            let parallel =
+                builder.domains[&position].loops.iter().filter(|l| l.mode == Mode::Parallel);
+            let parallel = parallel.map(|l| l.var.clone()).collect();
+            let (name, writes) = (arranged.name.clone(), arranged.stage.buffer);
+            builder.program.roots.push(Root { name, parallel, body, writes });
+        }
+    }
+    Ok(builder.program)
+}
+
+impl Builder<'_> {
+    /// The nest of a stage over `spans` of its axes, with all that is computed inside it.
+    fn stage(&mut self, position: usize, mut spans: Vec<Span>) -> Result<Vec<Nest>, Error> {
+        let arranged = &self.arrangement.stages[position];
+        let stage = &arranged.stage;
+        spans.extend(stage.reduced_axes().iter().map(|axis| Span::whole(axis.extent())));
+        let mut domain = Domain::new(arranged, spans);
+        let unbounded =
+            |l: &&Loop| l.mode.is_expanded() && l.most.numeric_range().1 > MOST_EXPANDED;
+        if let Some(long) = domain.loops.iter().find(unbounded) {
+            let reason =
+                format!("{} may have over {MOST_EXPANDED} iterations: split it first", long.var);
+            return Err(Error { subject: arranged.name.clone(), reason });
+        }
+        let axes = stage.axes.iter().chain(stage.reduced_axes()).cloned();
+        let mut assignment =
+            Assignment::new(stage, Substitution::of(axes.zip(domain.axes.iter().cloned())));
+        if let Some(last) = domain.loops.last_mut().filter(|l| l.mode == Mode::Vector)
+            && !assignment.fits_lanes(last)
+        {
+            last.mode = Mode::Serial;
+        }
+        let loops = domain.loops.clone();
+        self.domains.insert(position, domain);
+
+        let mut inserts = self.producers(position, loops.len())?;
+        for &(side, place) in &arranged.packs {
+            self.pack(position, side, place, &mut assignment);
+        }
+        for (depth, nests) in inserts.iter_mut().enumerate() {
+            // A copy is made after the stages that it may read, and before the stage that reads it.
+            let copies = self.packs.remove(&Place { stage: position, depth }).unwrap_or_default();
+            nests.splice(0..0, copies);
+            nests.sort_by_key(|(before, _)| *before);
+        }
+        let flatten =
+            |nests: Vec<(usize, Vec<Nest>)>| nests.into_iter().flat_map(|(_, nest)| nest).collect();
+        let mut inserts: Vec<Vec<Nest>> = inserts.into_iter().map(flatten).collect();
+        if let Some((depth, fetches)) = self.prefetches(position, &assignment) {
+            inserts[depth].extend(fetches);
+        }
+        Ok(self.statement(&assignment, loops.into_iter().zip(inserts).collect()))
+    }
+
+    /// For each loop of a stage, the stages that are computed in it, and their nests.
+    fn producers(
+        &mut self,
+        host: usize,
+        depths: usize,
+    ) -> Result<Vec<Vec<(usize, Vec<Nest>)>>, Error> {
+        let placed = self.arrangement.stages.iter().enumerate();
+        let placed =
+            placed.filter_map(|(n, stage)| Some((n, stage.place.filter(|p| p.stage == host)?)));
+        let mut regions = FxHashMap::default();
+        let windows: Vec<_> =
+            placed.map(|(n, place)| (n, place, self.allocate(n, place, &mut regions))).collect();
+        let mut inserts = vec![Vec::new(); depths];
+        for (position, place, spans) in windows {
+            inserts[place.depth].push((position, self.stage(position, spans)?));
+        }
+        Ok(inserts)
+    }
+
+    fn add_buffer(
+        &mut self,
+        name: &str,
+        dtype: DType,
+        shape: Vec<Index>,
+        scope: Scope,
+    ) -> BufferId {
+        let origin = vec![0.into(); shape.len()];
+        let buffer = Buffer::new(name, dtype, shape, Role::Internal);
+        self.program.buffers.push(Slot { buffer, scope, origin });
+        BufferId(self.program.buffers.len() - 1)
+    }
+
+    fn dtype(&self, id: BufferId) -> DType {
+        self.program.buffers[id.0].buffer.dtype
+    }
+
+    fn address(&self, id: BufferId, index: &[Index]) -> Index {
+        let Slot { buffer, origin, .. } = &self.program.buffers[id.0];
+        buffer.address(&index.iter().zip(origin).map(|(i, origin)| i - origin).collect::<Vec<_>>())
+    }
+}

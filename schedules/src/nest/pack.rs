@@ -1,0 +1,124 @@
+//! Packed copies of a contraction's factors, and prefetching from them.
+
+use super::domain::Loop;
+use super::statement::Assignment;
+use super::{Builder, Nest, Root, Scope};
+use crate::Side;
+use crate::arrange::{Mode, Place};
+use tensor_ir::{Expr, Index, Kind, Var};
+
+const CACHE_LINE: i64 = 64;
+
+impl Builder<'_> {
+    /// The loops around a stage's innermost work that lie inside `place`, outermost first.
+    fn loops_inside(&self, position: usize, place: Option<Place>) -> Vec<Loop> {
+        let mut loops = Vec::new();
+        let mut next = Some((position, self.domains[&position].loops.len()));
+        while let Some((stage, end)) = next {
+            let here = place.filter(|place| place.stage == stage);
+            let start = here.map_or(0, |place| place.depth + 1);
+            loops.splice(0..0, self.domains[&stage].loops[start..end].iter().cloned());
+            let host = self.arrangement.stages[stage].place.filter(|_| here.is_none());
+            next = host.map(|host| (host.stage, host.depth + 1));
+        }
+        loops
+    }
+
+    /// Makes `assignment` read a factor from a new buffer, which has a dimension for each loop that
+    /// the factor depends on, and arranges for that buffer to be filled at `place`.
+    pub(super) fn pack(
+        &mut self,
+        position: usize,
+        side: Side,
+        place: Option<Place>,
+        assignment: &mut Assignment,
+    ) {
+        let Some(factor) = assignment.factor(side) else { return };
+        let mut loops: Vec<Loop> = Vec::new();
+        for candidate in self.loops_inside(position, place).into_iter().rev() {
+            let bounds_another = loops.iter().any(|l| l.var.extent().mentions(&candidate.var));
+            if bounds_another || factor.mentions(&candidate.var) {
+                loops.insert(0, Loop { reduces: false, cuts: Vec::new(), ..candidate });
+            }
+        }
+        let dtype = match factor.kind() {
+            Kind::Load(buffer, _) => self.dtype(*buffer),
+            _ => factor.dtype(),
+        };
+        let name = format!("{}.{side:?}", self.arrangement.stages[position].name).to_lowercase();
+        let shape = loops.iter().map(|l| l.most.clone()).collect();
+        let buffer =
+            self.add_buffer(&name, dtype, shape, place.map_or(Scope::Global, |_| Scope::Thread));
+        let index: Vec<_> = loops.iter().map(|l| Index::from(&l.var)).collect();
+        assignment.set_factor(side, Expr::load(buffer, dtype, index.clone()));
+
+        let copy = Assignment::copy(buffer, index, factor.clone());
+        for (depth, l) in loops.iter_mut().enumerate() {
+            l.mode = match l.mode {
+                Mode::Vector if self.is_contiguous(&factor, &l.var) => Mode::Vector,
+                _ if depth == 0 && place.is_none() => Mode::Parallel,
+                _ => Mode::Serial,
+            };
+        }
+        let parallel =
+            loops.iter().filter(|l| l.mode == Mode::Parallel).map(|l| l.var.clone()).collect();
+        let body = self.statement(&copy, loops.into_iter().map(|l| (l, Vec::new())).collect());
+        match place {
+            Some(place) => {
+                // The outermost stage that lies between the place and the contraction.
+                let hosts = std::iter::successors(Some(position), |&stage| {
+                    self.arrangement.stages[stage]
+                        .place
+                        .map(|host| host.stage)
+                        .filter(|&host| host < place.stage)
+                });
+                self.packs.entry(place).or_default().push((hosts.last().unwrap_or(position), body));
+            }
+            None => self.program.roots.push(Root { name, parallel, body, writes: buffer }),
+        }
+    }
+
+    fn is_contiguous(&self, expr: &Expr, lane: &Var) -> bool {
+        let step = |(id, index)| self.address(id, index).stride(lane).and_then(|s| s.as_constant());
+        expr.loads().all(|load| matches!(step(load), Some(0 | 1)))
+    }
+
+    /// The prefetches of a stage, and the depth of the loop that they go in.
+    ///
+    /// The loops between the one that is fetched ahead and the reduction pass over one panel many
+    /// times. Each pass fetches the next share of the following panel.
+    pub(super) fn prefetches(
+        &self,
+        position: usize,
+        assignment: &Assignment,
+    ) -> Option<(usize, Vec<Nest>)> {
+        let (ahead, rate) = self.arrangement.stages[position].prefetch?;
+        let loops = &self.domains[&position].loops;
+        let innermost =
+            loops.iter().rposition(|l| !l.mode.is_expanded()).filter(|&depth| depth > ahead)?;
+        let factor = assignment.factor(Side::Right)?;
+        let Kind::Load(buffer, index) = factor.kind() else { return None };
+        let address = self.address(*buffer, index);
+        let (inside, tile) = (&loops[ahead + 1..=innermost], &loops[innermost + 1..]);
+        let (reading, passing): (Vec<_>, Vec<_>) =
+            inside.iter().partition(|l| address.mentions(&l.var));
+        let count =
+            |loops: &[&Loop]| loops.iter().fold(Index::from(0), |sum, l| sum * &l.most + &l.var);
+        let steps: Index = reading.iter().map(|l| &l.most).product();
+        let width: Index =
+            tile.iter().filter(|l| address.mentions(&l.var)).map(|l| &l.most).product();
+
+        let panel = address
+            .substitute(&|var| loops[ahead + 1..].iter().any(|l| l.var == *var).then(|| 0.into()));
+        let pass = count(&passing).lesser(width.div_ceil(rate) - 1);
+        let first = panel + &steps * width + (pass * steps + count(&reading)) * rate;
+        let line = CACHE_LINE as usize / self.dtype(*buffer).size();
+        Some((
+            innermost,
+            (0..rate)
+                .step_by(line)
+                .map(|offset| Nest::Prefetch(*buffer, &first + offset))
+                .collect(),
+        ))
+    }
+}

@@ -1,0 +1,32 @@
+//! Reductions that reuse no operand: sums and extremes of rows or columns, and dot products.
+
+use super::sketch::{Axis, Sketch};
+use super::{Context, map};
+use crate::Action;
+
+/// Independent accumulators, to hide the latency of adding to each.
+const VECTORS: i64 = 4;
+
+pub fn schedule(sketch: &mut Sketch, context: &Context) {
+    let size = |buffer| sketch.kernel.buffer(buffer).elements().estimate();
+    let largest = sketch.terms().max_by_key(|reference| size(reference.buffer));
+    let address = largest.unwrap_or(sketch.store()).address.clone();
+    let mut outer = sketch.merge(Sketch::sorted(sketch.own(), &address));
+    let mut inner = sketch.merge(Sketch::sorted(sketch.reduced(), &address));
+
+    let lanes = sketch.lanes();
+    let contiguous = |axis: &Axis| sketch.terms().all(|r| !r.uses(axis) || r.is_contiguous(axis));
+    let worthwhile = |axis: &Axis| axis.typical >= lanes / 2;
+    if let Some(row) = inner.pop_if(|axis| contiguous(axis) && worthwhile(axis)) {
+        let vectors = if row.fixed && row.typical >= 2 * VECTORS * lanes { VECTORS } else { 2 };
+        let (tiles, vector) = sketch.tile(&row, vectors * lanes, Action::Vectorize);
+        inner.extend(tiles.into_iter().chain([vector]));
+    } else if let Some(columns) =
+        outer.pop_if(|axis| contiguous(axis) || worthwhile(axis) && sketch.weight > lanes)
+    {
+        let (tiles, vector) = sketch.tile(&columns, VECTORS * lanes, Action::Vectorize);
+        outer.extend(tiles);
+        inner.push(vector);
+    }
+    map::finish(sketch, context, outer, inner);
+}

@@ -1,0 +1,114 @@
+//! Windows that slide over each channel apart: depthwise convolution and pooling.
+//!
+//! Channels lie in lanes. A tile of neighbouring outputs shares its loads, and the first and last
+//! tiles of a row are peeled, so padding costs no copy and no test.
+
+use super::sketch::{Axis, Sketch, div_ceil, iterations};
+use super::{Block, Context, map};
+use crate::Action;
+use tensor_ir::{Kind, Stage};
+
+/// The most taps along a row that are unrolled.
+const MOST_TAPS: i64 = 7;
+
+/// The channel axis, the axis along a row, and the taps along a row.
+fn parts(sketch: &Sketch) -> Option<(Axis, Axis, Axis)> {
+    let mut own = Sketch::sorted(sketch.own(), &sketch.store().address);
+    let channels = own.pop()?;
+    let in_lanes =
+        |r: &&super::sketch::Reference| r.is_contiguous(&channels) || sketch.is_packed(r);
+    let window = sketch.terms().next().filter(|_| sketch.terms().all(|r| in_lanes(&r)))?;
+    let row = own.pop()?;
+    let taps = Sketch::sorted(sketch.reduced(), &window.address).pop()?;
+    let (step, tap) = (window.address.stride(&row.var)?, window.address.stride(&taps.var)?);
+    let slides = step.estimate() <= tap.estimate() * taps.typical && step != 0;
+    (slides && taps.fixed).then_some((channels, row, taps))
+}
+
+pub fn fits(sketch: &Sketch) -> bool {
+    parts(sketch).is_some()
+}
+
+/// Whether `producer` is padding that the stencil handles itself.
+pub fn absorbs(sketch: &Sketch, producer: &Stage) -> bool {
+    let Kind::Guard { then, otherwise, .. } = producer.value.kind() else { return false };
+    let Kind::Load(source, index) = then.kind() else { return false };
+    let order = |buffer| &sketch.kernel.buffer(buffer).order;
+    let aligned = index.len() == producer.store.len()
+        && order(*source).last() == order(producer.buffer).last();
+    let is_window =
+        sketch.terms().next().is_some_and(|reference| reference.buffer == producer.buffer);
+    otherwise.as_constant().is_some()
+        && aligned
+        && is_window
+        && !super::contraction::fits(sketch)
+        && fits(sketch)
+}
+
+pub fn schedule(sketch: &mut Sketch, context: &Context) -> Option<Block> {
+    let (channels, row, taps) = parts(sketch)?;
+    let mut outer = Sketch::sorted(sketch.own(), &sketch.store().address);
+    outer.truncate(outer.len() - 2);
+    let mut inner = sketch.select(|axis| axis.reduces && *axis != taps);
+    if sketch.terms().any(|reference| sketch.is_packed(reference)) {
+        sketch.push(Action::Pack(crate::Side::Right, None));
+    }
+
+    // Each output in a tile takes an accumulator, and about as many registers for its inputs.
+    let most = sketch.machine.registers() as i64 / 4;
+    let width = if row.fixed { div_ceil(row.typical, div_ceil(row.typical, most)) } else { 4 };
+    let (row_tiles, outputs) = sketch.tile(&row, width, Action::Unroll);
+    if taps.typical <= MOST_TAPS {
+        sketch.mark(Action::Unroll, &taps);
+    }
+    if let Some(tiles) = row_tiles.as_ref().filter(|_| !sketch.conditions.is_empty()) {
+        sketch.mark(Action::Peel, tiles);
+    }
+
+    let blocked = outer.pop_if(|_| context.is_fed);
+    let Some(rows) = blocked else {
+        let (channel_tiles, vector) = sketch.tile(&channels, sketch.lanes(), Action::Vectorize);
+        inner.extend([taps, outputs, vector]);
+        inner.splice(0..0, row_tiles.into_iter().chain(channel_tiles));
+        map::finish(sketch, context, outer, inner);
+        return None;
+    };
+
+    // What feeds the stencil is made for some channels and rows at a time, and never leaves cache.
+    let (channel_block, row_block) = block_sizes(sketch, &channels, &rows, &row);
+    let (channel_blocks, some_channels) = sketch.split(&channels, channel_block);
+    let (row_blocks, some_rows) = sketch.split(&rows, row_block);
+    let (channel_tiles, vector) = sketch.tile(&some_channels, sketch.lanes(), Action::Vectorize);
+    let mut extents: Vec<_> = outer.iter().map(|axis| (axis.var.clone(), 1)).collect();
+    extents.extend([(channels.var, channel_block), (rows.var, row_block)]);
+    let site = sketch.site(&channel_blocks);
+    outer.extend([row_blocks, channel_blocks]);
+    outer.iter().for_each(|axis| sketch.mark(Action::Parallel, axis));
+    outer.extend([some_rows].into_iter().chain(row_tiles).chain(channel_tiles));
+    sketch.reorder(&[outer, inner, vec![taps, outputs, vector]].concat());
+    Some(Block { site, extents, pack_at: None })
+}
+
+/// How many channels and rows to produce at a time. Rows overlap between blocks and channels do
+/// not, so channels are cut first.
+fn block_sizes(sketch: &Sketch, channels: &Axis, rows: &Axis, row: &Axis) -> (i64, i64) {
+    let (lanes, threads) = (sketch.lanes(), sketch.machine.threads as i64);
+    let vectors = div_ceil(channels.typical, lanes);
+    let widest = sketch.machine.registers() as i64 / 8;
+    let width = (2..=widest)
+        .max_by_key(|&n| (vectors % n == 0, vectors / n % threads == 0, n))
+        .unwrap_or(1)
+        .min(vectors);
+    let window =
+        sketch.terms().next().map_or(1, |r| sketch.kernel.buffer(r.buffer).elements().estimate());
+    let inputs_per_output =
+        div_ceil(window, iterations(&[channels.clone(), rows.clone(), row.clone()]));
+    let row_bytes = row.typical * inputs_per_output * width * lanes * 4;
+    let mut blocks = div_ceil(rows.typical * row_bytes, sketch.machine.l2_bytes / 3);
+    while (blocks * div_ceil(vectors, width)) % threads != 0
+        && blocks * div_ceil(vectors, width) < 4 * threads
+    {
+        blocks += 1;
+    }
+    (width * lanes, div_ceil(rows.typical, blocks))
+}
