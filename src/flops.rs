@@ -1,7 +1,8 @@
 //! Counts a kernel's arithmetic for profiles: two operations for each term of a sum of products, and
 //! one for any other term or element. Work that a schedule repeats is counted once.
 
-use tensor_ir::{Binary, Expr, Index, Kind, Stage, Var};
+use schedules::Phase;
+use tensor_ir::{Binary, Expr, Index, Kernel, Kind, Stage, Var};
 
 pub fn of_stage(stage: &Stage) -> Index {
     let iterations = |axes: &[Var]| axes.iter().map(Var::extent).product::<Index>();
@@ -20,4 +21,19 @@ fn is_product(term: &Expr) -> bool {
         Kind::Guard { then: inner, .. } | Kind::Lookup { body: inner, .. } => is_product(inner),
         _ => false,
     }
+}
+
+/// Charges each stage to the phase that writes its buffer, or else to the phase of its first reader.
+pub fn of_phases(kernel: &Kernel, phases: &[Phase]) -> Vec<Index> {
+    let mut flops = vec![Index::default(); phases.len()];
+    let mut reader = vec![None; kernel.buffers.len()];
+    for (position, stage) in kernel.stages.iter().enumerate().rev() {
+        let update = kernel.stages[..position].iter().filter(|s| s.buffer == stage.buffer).count();
+        let writers = (0..phases.len()).filter(|&phase| phases[phase].writes == stage.buffer);
+        if let Some(phase) = writers.take(update + 1).last().or(reader[stage.buffer.0]) {
+            flops[phase] = &flops[phase] + of_stage(stage);
+            stage.loads().for_each(|(id, _)| reader[id.0] = Some(phase));
+        }
+    }
+    flops
 }

@@ -2,10 +2,12 @@
 
 #![allow(unsafe_code)]
 
-use crate::flops;
 use crate::kernels::{Distinct, KernelId};
+use crate::{Error, flops};
+use backends::{Code, Module};
 use runtime::{Description, Routine};
 use rustc_hash::FxHashMap;
+use schedules::Lowered;
 use std::iter;
 use std::sync::Arc;
 use tensor_ir::plan::{Launch, TensorId, TensorInfo};
@@ -25,6 +27,43 @@ struct Phase {
     writes: Vec<BufferId>,
     /// For each of the kernel's sizes, whether the routine depends on it.
     uses: Vec<bool>,
+}
+
+/// Loads the code of all the kernels as one module.
+pub fn native(
+    kernels: &[Distinct],
+    compiled: Vec<(Lowered, Vec<Code>)>,
+) -> Result<Vec<Phased>, Error> {
+    let code: Vec<&Code> = compiled.iter().flat_map(|(_, code)| code).collect();
+    let module = Arc::new(Module::load(&code)?);
+    let mut entries = (0..).map(|n| module.entry(n));
+    let phased = iter::zip(kernels, compiled).map(|(distinct, (lowered, code))| {
+        let flops = flops::of_phases(&distinct.kernel, &lowered.phases);
+        let phases = itertools::izip!(lowered.phases, code, flops).map(|(phase, code, flops)| {
+            let function = phase.function;
+            let uses = function.sizes.iter().map(|size| function.mentions(size)).collect();
+            let name = format!("{}.{}", distinct.id, function.name);
+            let description = Description { name, emitter: code.emitter.name(), flops };
+            let entry = (entries.next().expect("the entries never end"), module.clone() as _);
+            let (sizes, tasks) = (function.sizes, function.task.extent().clone());
+            // SAFETY: the code is this function's, which stays within the kernel's buffers, and
+            // `expand` gives it tensors of their shapes.
+            let routine =
+                unsafe { Routine::native(description, entry, sizes, tasks, function.scratch) };
+            Phase {
+                routine: Arc::new(routine),
+                reads: phase.reads,
+                writes: vec![phase.writes],
+                uses,
+            }
+        });
+        Phased {
+            sizes: distinct.kernel.sizes.clone(),
+            buffers: lowered.buffers,
+            phases: phases.collect(),
+        }
+    });
+    Ok(phased.collect())
 }
 
 /// One phase for each kernel.

@@ -2,10 +2,12 @@
 
 use crate::kernels::{Distinct, deduplicate};
 use crate::{Error, phases};
+use backends::Code;
 use frontend::{Bindings, Model};
 use graph::Graph;
 use rayon::prelude::*;
 use runtime::{Executable, Pool, fold_constants};
+use schedules::Lowered;
 use tensor_ir::{Kernel, Machine, Plan};
 
 /// Without a machine, kernels are left to the interpreter.
@@ -20,7 +22,10 @@ pub fn compile(
     let plan = pool.install(|| {
         let (plan, kernels) = deduplicate(plan);
         let kernels = match machine {
-            Some(_) => return Err(backends::Error::Unsupported("without a schedule".into()).into()),
+            Some(machine) => {
+                let compiled = each(&kernels, |kernel| emit(lower(kernel, machine)?, machine))?;
+                phases::native(&kernels, compiled)?
+            }
             None => phases::interpreted(kernels),
         };
         let plan = phases::expand(plan, &kernels);
@@ -49,4 +54,20 @@ pub fn each<T: Send>(
         outcome.map_err(|cause| Error::Kernel { label: distinct.label.clone(), cause })
     };
     outcomes.into_iter().zip(kernels).map(explain).collect()
+}
+
+pub fn lower(kernel: &Kernel, machine: &Machine) -> Result<Lowered, Fault> {
+    let schedule = schedules::template(kernel, machine);
+    let lowered = schedules::lower(kernel, &schedule, machine)?;
+    if cfg!(debug_assertions) {
+        lowered.phases.iter().try_for_each(|phase| phase.function.verify(machine))?;
+    }
+    Ok(lowered)
+}
+
+/// The code for each phase.
+pub fn emit(lowered: Lowered, machine: &Machine) -> Result<(Lowered, Vec<Code>), Fault> {
+    let code = lowered.phases.iter().map(|phase| backends::emit(&phase.function, machine.isa));
+    let code = code.collect::<Result<_, _>>()?;
+    Ok((lowered, code))
 }
