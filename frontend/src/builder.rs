@@ -14,6 +14,8 @@ const SHORT: i64 = 1024;
 #[derive(Default)]
 pub struct Builder {
     pub graph: Graph,
+    /// The iteration numbers of the loops around the nodes that are being added.
+    pub counters: Vec<Value>,
     /// The conditions that the graph already checks.
     pub required: FxHashSet<Index>,
     /// The sizes that the shapes of the model's inputs bind. All others come from data.
@@ -53,6 +55,23 @@ impl Builder {
             self.pinnable.insert(name.into());
         }
         value
+    }
+
+    /// A builder for a branch or a body, which knows what this one does about sizes.
+    pub fn nested(&self) -> Self {
+        let (required, input_sizes) = (self.required.clone(), self.input_sizes.clone());
+        Self { graph: self.graph.nested(), required, input_sizes, ..Self::default() }
+    }
+
+    /// An input that stands for a value of `outer`. If pinning one of the model's inputs would help
+    /// to make that value a constant, it goes by that input's name.
+    pub fn input_from(&mut self, outer: &Self, value: &Value) -> Value {
+        match outer.not_constant(value) {
+            Fault::Placed(Error::NeedsValue { input }) => {
+                self.model_input(&input, value.dtype(), value.shape())
+            }
+            _ => self.input("", value.dtype(), value.shape()),
+        }
     }
 
     /// Whether `size` stays symbolic when the shapes of the model's inputs are pinned.

@@ -5,15 +5,20 @@
 //! difference between opsets ends here.
 
 mod attribute;
+mod axes;
 mod builder;
 mod error;
 mod external;
+mod function;
+mod layout;
 mod model;
+mod nest;
 mod node;
 mod ops;
 mod order;
 pub mod proto;
 mod scope;
+mod sequence;
 mod sizes;
 mod tensors;
 

@@ -12,6 +12,7 @@ use graph::{Graph, Value};
 use itertools::Itertools;
 use prost::Message;
 use rustc_hash::{FxHashMap, FxHashSet};
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::path::Path;
 use tensor_ir::{DType, Index, Tensor, Var};
@@ -102,7 +103,8 @@ impl Model {
     /// The model as a graph, in which every size that `bindings` leaves open is symbolic.
     pub fn import(&self, bindings: &Bindings) -> Result<Graph, Error> {
         let mut g = Builder::default();
-        let mut scope = Scope::new(&self.proto);
+        let imported = Cell::new(0);
+        let mut scope = Scope::new(&self.proto, &imported);
         let mut binder = Binder { bindings, named: FxHashMap::default() };
         for port in &self.inputs {
             let value = binder.input(&mut g, port);

@@ -2,7 +2,7 @@
 
 use crate::error::{Result, ensure, invalid};
 use crate::proto::NodeProto;
-use crate::scope::Item;
+use crate::scope::{Item, Scope};
 use graph::Value;
 use itertools::Itertools;
 
@@ -12,9 +12,16 @@ pub struct Node<'a> {
     pub opset: i64,
     /// `None` where an optional input is skipped.
     pub inputs: Vec<Option<Item>>,
+    /// Where the node stands, for operators that have subgraphs.
+    pub scope: &'a Scope<'a>,
 }
 
 impl Node<'_> {
+    /// An input that need not be a tensor.
+    pub fn item(&self, position: usize) -> Item {
+        self.inputs.get(position).cloned().flatten().unwrap_or(Item::Absent)
+    }
+
     pub fn optional(&self, position: usize) -> Result<Option<&Value>> {
         self.inputs.get(position).and_then(Option::as_ref).map(Item::tensor).transpose()
     }

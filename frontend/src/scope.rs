@@ -1,27 +1,43 @@
 //! Named values, and the import of a list of nodes. Scopes nest, for subgraphs and functions.
 
 use crate::builder::Builder;
-use crate::error::{Error, Result, ensure, invalid};
+use crate::error::{Error, Result, ensure, invalid, unsupported};
 use crate::node::Node;
-use crate::proto::{GraphProto, ModelProto, NodeProto, OperatorSetIdProto};
+use crate::proto::{FunctionProto, GraphProto, ModelProto, NodeProto, OperatorSetIdProto};
+use crate::sequence::Sequence;
 use crate::sizes::check_limits;
-use crate::{ops, tensors};
+use crate::{function, ops, tensors};
 use graph::Value;
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
+use std::cell::Cell;
 use std::fmt;
+
+/// How deep subgraphs and calls of functions may nest.
+const MAX_DEPTH: usize = 32;
+
+/// The most nodes that a model may come to, once functions are inlined and loops unrolled.
+const MAX_NODES: usize = 1 << 20;
 
 /// What a name stands for.
 #[derive(Clone)]
 pub enum Item {
     Tensor(Value),
+    Sequence(Sequence),
+    /// An empty optional, or a skipped input. An optional that holds something is just that thing.
+    Absent,
 }
 
 impl Item {
     pub fn tensor(&self) -> Result<&Value> {
         match self {
             Self::Tensor(value) => Ok(value),
+            other => Err(invalid!("a tensor is needed, not {other}")),
         }
+    }
+
+    pub fn tensors(items: &[Self]) -> Result<Vec<Value>> {
+        items.iter().map(|item| item.tensor().cloned()).collect()
     }
 }
 
@@ -29,19 +45,33 @@ impl fmt::Display for Item {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Tensor(value) => write!(f, "{} {:?}", value.dtype(), value.shape()),
+            Self::Sequence(sequence) => write!(f, "a sequence of {}", sequence.dtype),
+            Self::Absent => write!(f, "nothing"),
         }
     }
 }
 
 pub struct Scope<'a> {
+    functions: &'a [FunctionProto],
     opsets: &'a [OperatorSetIdProto],
-    outer: Option<&'a Scope<'a>>,
+    /// How many nodes all the scopes have imported.
+    imported: &'a Cell<usize>,
+    depth: usize,
     items: FxHashMap<&'a str, Item>,
 }
 
 impl<'a> Scope<'a> {
-    pub fn new(model: &'a ModelProto) -> Self {
-        Self { opsets: &model.opset_import, outer: None, items: FxHashMap::default() }
+    pub fn new(model: &'a ModelProto, imported: &'a Cell<usize>) -> Self {
+        let (functions, opsets) = (&model.functions, &model.opset_import);
+        Self { functions, opsets, imported, depth: 0, items: FxHashMap::default() }
+    }
+
+    /// A scope one level down, in which only `items` are defined.
+    fn inner(&self, items: impl IntoIterator<Item = (&'a str, Item)>) -> Result<Self> {
+        if self.depth == MAX_DEPTH {
+            return Err(unsupported!("subgraphs and functions nest more than {MAX_DEPTH} deep"));
+        }
+        Ok(Self { depth: self.depth + 1, items: items.into_iter().collect(), ..*self })
     }
 
     pub fn define(&mut self, name: &'a str, item: Item) {
@@ -49,9 +79,41 @@ impl<'a> Scope<'a> {
     }
 
     pub fn get(&self, name: &str) -> Result<&Item> {
-        let mut scopes = std::iter::successors(Some(self), |scope| scope.outer);
-        let item = scopes.find_map(|scope| scope.items.get(name));
-        item.ok_or_else(|| invalid!("nothing defines {name:?}"))
+        match name {
+            "" => Ok(&Item::Absent),
+            _ => self.items.get(name).ok_or_else(|| invalid!("nothing defines {name:?}")),
+        }
+    }
+
+    /// The names in this scope that a node's subgraphs read, at any depth, and what they stand for.
+    pub fn captures(&self, node: &'a NodeProto) -> (Vec<&'a str>, Vec<Item>) {
+        let mut pending = node.subgraphs().collect_vec();
+        let mut names = Vec::new();
+        while let Some(graph) = pending.pop() {
+            pending.extend(graph.node.iter().flat_map(NodeProto::subgraphs));
+            names.extend(graph.node.iter().flat_map(|node| &node.input));
+            names.extend(graph.output.iter().map(|output| &output.name));
+        }
+        let known =
+            |name: &'a String| Some((name.as_str(), self.items.get(name.as_str())?.clone()));
+        names.into_iter().unique().filter_map(known).unzip()
+    }
+
+    /// Imports a subgraph into `g`, to which its `inputs` and `captures` belong, and gives its outputs.
+    pub fn import_subgraph(
+        &self,
+        g: &mut Builder,
+        graph: &'a GraphProto,
+        inputs: Vec<Item>,
+        captures: (&[&'a str], &[Item]),
+    ) -> Result<Vec<Item>> {
+        let (takes, given) = (graph.input.len(), inputs.len());
+        ensure!(takes == given, "its subgraph takes {takes} inputs, but is given {given}");
+        let inputs = graph.input.iter().map(|input| input.name.as_str()).zip(inputs);
+        let captures = captures.0.iter().copied().zip(captures.1.iter().cloned());
+        let mut scope = self.inner(captures.chain(inputs))?;
+        scope.import_graph(g, graph)?;
+        graph.output.iter().map(|output| scope.get(&output.name).cloned()).collect()
     }
 
     /// Imports the weights and nodes of a graph whose inputs are defined.
@@ -74,11 +136,22 @@ impl<'a> Scope<'a> {
     }
 
     fn import_node(&self, g: &mut Builder, proto: &NodeProto) -> Result<Vec<Item>> {
-        let (operator, opset) = ops::find(proto, self.opsets)?;
-        let input = |name: &String| (!name.is_empty()).then(|| self.get(name).cloned()).transpose();
-        let inputs = proto.input.iter().map(input).try_collect()?;
-        g.set_label(proto.label());
-        let items = operator.import(g, &Node { proto, opset, inputs })?;
+        if self.imported.replace(self.imported.get() + 1) >= MAX_NODES {
+            return Err(unsupported!("the model expands to more than {MAX_NODES} nodes"));
+        }
+        let inputs = proto.input.iter().map(|name| self.get(name).cloned());
+        let items = match ops::find(proto, self.opsets) {
+            Ok((operator, opset)) => {
+                let present = |item| Some(item).filter(|item| !matches!(item, Item::Absent));
+                let inputs = inputs.map_ok(present).try_collect()?;
+                g.set_label(proto.label());
+                operator.import(g, &Node { proto, opset, inputs, scope: self })?
+            }
+            Err(unknown) => {
+                let function = self.functions.iter().find(|function| function.is_called_by(proto));
+                self.inline(g, function.ok_or(unknown)?, proto, inputs.try_collect()?)?
+            }
+        };
         let unmade = proto.output.iter().skip(items.len()).any(|name| !name.is_empty());
         ensure!(
             !unmade,
@@ -89,6 +162,23 @@ impl<'a> Scope<'a> {
         let mut tensors = items.iter().filter_map(|item| item.tensor().ok());
         tensors.try_for_each(|value| check_limits(value.shape()))?;
         Ok(items)
+    }
+
+    fn inline(
+        &self,
+        g: &mut Builder,
+        function: &FunctionProto,
+        call: &NodeProto,
+        mut inputs: Vec<Item>,
+    ) -> Result<Vec<Item>> {
+        let takes = function.input.len();
+        ensure!(inputs.len() <= takes, "the function takes only {takes} inputs");
+        inputs.resize(takes, Item::Absent);
+        let nodes = function::specialise(function, call);
+        let inner = self.inner(function.input.iter().map(String::as_str).zip(inputs))?;
+        let mut scope = Scope { opsets: &function.opset_import, ..inner };
+        scope.import_nodes(g, &nodes)?;
+        function.output.iter().map(|name| scope.get(name).cloned()).collect()
     }
 
     fn describe(&self, node: &NodeProto) -> String {

@@ -10,6 +10,7 @@ mod graph;
 mod group;
 mod inline;
 mod layout;
+mod nest;
 mod plan;
 mod print;
 

@@ -101,6 +101,18 @@ pub enum Call<P> {
 pub enum Host {
     /// The coordinates of a boolean tensor's true elements, as `int64 [rank, count]`.
     NonZero,
+    /// From `int32` or `int64` keys `[.., length]` and a count of at most that length: the positions
+    /// of each row's least keys in rising order, as `int64 [.., count]`. Ties go to the earlier.
+    Least,
+    /// Groups the equal rows of `int64 [rows, width]`, in rising order or else in order of arrival.
+    /// Gives each group's first row, each row's group and each group's size, as `int64`.
+    Unique { sorted: bool },
+    /// As ONNX's `NonMaxSuppression`, on `float32`. Only the score threshold may be left out.
+    Suppression { centred: bool },
+    /// From `float64 [count, order, order]` to `float64 [count]`.
+    Determinant,
+    /// An `int32` scalar that is drawn afresh each time.
+    Entropy,
 }
 
 impl<P> Call<P> {

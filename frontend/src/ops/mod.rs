@@ -3,7 +3,15 @@
 //! An importer takes the builder `g` and the node `n`. It must check whatever keeps its loads in
 //! range and its expressions well typed, since the model may be malformed.
 
+mod control;
+mod cumulative;
+mod determinant;
 mod elementwise;
+mod random;
+mod recurrent;
+mod scatter;
+mod select;
+mod sequence;
 
 /// What every family uses.
 mod prelude {
@@ -17,6 +25,8 @@ mod prelude {
     pub(crate) use tensor_ir::{Binary, DType, Expr, Index, Scalar, Tensor};
 }
 
+pub use cumulative::running;
+
 use crate::error::Error;
 use crate::proto::{ModelProto, NodeProto, OperatorSetIdProto};
 use crate::scope::Item;
@@ -24,7 +34,17 @@ use prelude::*;
 use rustc_hash::FxHashMap;
 use std::sync::LazyLock;
 
-const FAMILIES: &[&[Operator]] = &[elementwise::OPERATORS];
+const FAMILIES: &[&[Operator]] = &[
+    elementwise::OPERATORS,
+    control::OPERATORS,
+    cumulative::OPERATORS,
+    determinant::OPERATORS,
+    random::OPERATORS,
+    recurrent::OPERATORS,
+    scatter::OPERATORS,
+    select::OPERATORS,
+    sequence::OPERATORS,
+];
 
 const STANDARD: &str = "";
 pub const MICROSOFT: &str = "com.microsoft";
