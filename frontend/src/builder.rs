@@ -121,6 +121,12 @@ impl Builder {
         self.read(value).ok_or_else(|| self.not_constant(value))
     }
 
+    /// As [`Self::indices`], for a value with one element.
+    pub fn index(&mut self, value: &Value) -> Result<Index> {
+        self.single(value)?;
+        Ok(self.indices(value)?.remove(0))
+    }
+
     /// As [`Self::indices`], but asks for the values of small inputs rather than read them.
     pub fn pinned_indices(&mut self, value: &Value) -> Result<Vec<Index>> {
         self.check_list(value)?;
@@ -146,6 +152,17 @@ impl Builder {
 
 /// Nodes.
 impl Builder {
+    /// As [`Graph::compute`], for a shape that may be negative or over the limits.
+    pub fn checked(
+        &mut self,
+        dtype: DType,
+        shape: &[Index],
+        element: impl FnOnce(&[Index]) -> Expr,
+    ) -> Result<Value> {
+        self.require_shape(shape)?;
+        Ok(self.compute(dtype, shape, element))
+    }
+
     /// A tensor that holds `value` everywhere.
     pub fn fill(&mut self, dtype: DType, shape: &[Index], value: Scalar) -> Value {
         self.compute(dtype, shape, |_| value.cast(dtype).into())

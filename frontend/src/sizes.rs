@@ -14,6 +14,22 @@ use tensor_ir::plan::MAX_ELEMENTS;
 /// The most axes that a tensor may have.
 pub const MAX_RANK: usize = 16;
 
+/// No size comes near this, and a sum of a few such numbers does not overflow.
+pub const TAME: i64 = 1 << 40;
+
+/// An offset from the model or from data, held within [`TAME`] so that it is safe to compute with.
+pub fn tamed(offset: Index) -> Index {
+    let wild = offset.as_constant().is_some()
+        || offset.any_var(&mut |var| !Index::from(var).is_non_negative());
+    if wild { offset.greater(-TAME).lesser(TAME) } else { offset }
+}
+
+/// A number from an attribute that must be positive.
+pub fn count(name: &str, count: i64) -> Result<i64> {
+    ensure!((1..=i32::MAX.into()).contains(&count), "{name} is {count}, which is out of range");
+    Ok(count)
+}
+
 /// An axis that counts from the end if it is negative.
 pub fn axis(axis: i64, rank: usize) -> Result<usize> {
     let rank = rank as i64;
@@ -76,15 +92,42 @@ impl Builder {
         shape.iter().try_for_each(|size| self.require(size.clone(), "a size is negative", shape))
     }
 
+    pub fn require_equal(&mut self, a: &Index, b: &Index, message: &str) -> Result<()> {
+        if a == b { Ok(()) } else { self.require(equality(a, b), message, &[a.clone(), b.clone()]) }
+    }
+
+    /// Whether `holds` may be taken as non-negative: it provably is, or it is at typical input
+    /// sizes and is checked from now on. This keeps the rare case out of every later size.
+    pub fn assume(&mut self, holds: Index) -> bool {
+        let likely = || !self.is_from_data(&holds) && holds.estimate() >= 0;
+        let shown = std::slice::from_ref(&holds);
+        holds.is_non_negative()
+            || likely() && self.require(holds.clone(), "a size is unusual", shown).is_ok()
+    }
+
+    /// The greater of the two, which is [assumed](Self::assume) to be `size` if it can be.
+    pub fn at_least(&mut self, size: Index, least: Index) -> Index {
+        if self.assume(&size - &least) { size } else { size.greater(least) }
+    }
+
+    /// The lesser of the two, which is [assumed](Self::assume) to be `size` if it can be.
+    pub fn at_most(&mut self, size: Index, most: Index) -> Index {
+        if self.assume(&most - &size) { size } else { size.lesser(most) }
+    }
+
+    /// A quotient that must be whole.
+    pub fn divide(&mut self, size: &Index, parts: &Index) -> Result<Index> {
+        self.require(
+            -(size % parts),
+            "a size does not divide evenly",
+            &[size.clone(), parts.clone()],
+        )?;
+        Ok(size / parts)
+    }
+
     /// Requires two sizes to be equal, and gives the simpler.
     pub fn same_size(&mut self, a: &Index, b: &Index) -> Result<Index> {
-        if a != b {
-            self.require(
-                equality(a, b),
-                "sizes that must be equal differ",
-                &[a.clone(), b.clone()],
-            )?;
-        }
+        self.require_equal(a, b, "sizes that must be equal differ")?;
         Ok(self.simpler(a, b).clone())
     }
 
@@ -131,32 +174,33 @@ impl Builder {
         }
     }
 
+    /// Requires `own` to broadcast to `shape`, and gives the axes of `own` that may turn out to
+    /// have either the full size or one.
+    pub fn require_broadcast(&mut self, own: &[Index], shape: &[Index]) -> Result<Vec<usize>> {
+        ensure!(own.len() <= shape.len(), "{own:?} does not broadcast to {shape:?}");
+        let pairs = own.iter().zip(&shape[shape.len() - own.len()..]).enumerate();
+        let mut undecided = Vec::new();
+        for (axis, (size, full)) in pairs.filter(|(_, (size, full))| size != full && **size != 1) {
+            let mut holds = equality(size, full);
+            if self.is_from_data(size) || self.is_from_data(full) {
+                holds = holds.greater(equality(size, &1.into()));
+                undecided.push(axis);
+            }
+            self.require(holds, "sizes do not broadcast", &[size.clone(), full.clone()])?;
+        }
+        Ok(undecided)
+    }
+
     /// Requires `value` to broadcast to `shape`. [`Value::broadcast_at`] can read what it gives at
     /// any index into that shape.
     pub fn stretch(&mut self, value: &Value, shape: &[Index]) -> Result<Value> {
-        let own = value.shape();
-        ensure!(own.len() <= shape.len(), "{own:?} does not broadcast to {shape:?}");
-        let mut value = value.clone();
-        for (axis, (size, target)) in own.iter().zip(&shape[shape.len() - own.len()..]).enumerate()
-        {
-            if size == target || *size == 1 {
-                continue;
-            }
-            let (message, shown) = ("sizes do not broadcast", [size.clone(), target.clone()]);
-            if !self.is_from_data(size) && !self.is_from_data(target) {
-                self.require(equality(size, target), message, &shown)?;
-                continue;
-            }
-            self.require(
-                equality(size, target).greater(equality(size, &1.into())),
-                message,
-                &shown,
-            )?;
-            let step = (size - 1).lesser(1).greater(0);
-            value = self.compute(value.dtype(), &replaced(value.shape(), axis, target), |i| {
+        let undecided = self.require_broadcast(value.shape(), shape)?;
+        Ok(undecided.into_iter().fold(value.clone(), |value, axis| {
+            let full = &shape[shape.len() - value.rank() + axis];
+            let step = (&value.shape()[axis] - 1).lesser(1).greater(0);
+            self.compute(value.dtype(), &replaced(value.shape(), axis, full), |i| {
                 value.at(&replaced(i, axis, &i[axis] * step))
-            });
-        }
-        Ok(value)
+            })
+        }))
     }
 }

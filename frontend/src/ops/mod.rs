@@ -3,15 +3,30 @@
 //! An importer takes the builder `g` and the node `n`. It must check whatever keeps its loads in
 //! range and its expressions well typed, since the model may be malformed.
 
+mod activation;
+mod cast;
 mod control;
+mod conv;
 mod cumulative;
 mod determinant;
 mod elementwise;
+mod gather;
+mod generate;
+mod logic;
+mod matmul;
+mod movement;
+mod normalization;
+mod pool;
 mod random;
 mod recurrent;
+mod reduce;
 mod scatter;
 mod select;
 mod sequence;
+mod shape;
+mod slice;
+mod softmax;
+mod window;
 
 /// What every family uses.
 mod prelude {
@@ -35,6 +50,20 @@ use rustc_hash::FxHashMap;
 use std::sync::LazyLock;
 
 const FAMILIES: &[&[Operator]] = &[
+    activation::OPERATORS,
+    cast::OPERATORS,
+    conv::OPERATORS,
+    gather::OPERATORS,
+    generate::OPERATORS,
+    logic::OPERATORS,
+    matmul::OPERATORS,
+    movement::OPERATORS,
+    normalization::OPERATORS,
+    pool::OPERATORS,
+    reduce::OPERATORS,
+    shape::OPERATORS,
+    slice::OPERATORS,
+    softmax::OPERATORS,
     elementwise::OPERATORS,
     control::OPERATORS,
     cumulative::OPERATORS,
