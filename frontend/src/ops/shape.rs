@@ -1,8 +1,10 @@
 //! Operators that report a shape, or change it and leave the elements in order.
 
+use super::general;
 use super::prelude::*;
 
 pub const OPERATORS: &[Operator] = &[
+    general("Identity", 1, |_, n| Ok(vec![n.item(0)])),
     op("Shape", 1, shape),
     op("Size", 1, |g, n| Ok(g.sizes(DType::I64, &[], vec![n.input(0)?.elements()]))),
     op("Reshape", 5, reshape),
