@@ -275,21 +275,8 @@ impl Arrangement {
         }
     }
 
-    /// Checks that a stage may be moved: it alone defines a buffer that only the kernel sees.
-    fn check_movable(&self, kernel: &Kernel, stage: usize) -> Result<(), String> {
-        let buffer = self.stages[stage].stage.buffer;
-        ensure(kernel.buffer(buffer).role == Role::Internal, || "it is an output".into())?;
-        let alone = self.stages.iter().filter(|other| other.stage.buffer == buffer).count() == 1;
-        ensure(alone && self.stages[stage].stage.is_pure(), || {
-            "it is not one pure definition".into()
-        })?;
-        let mut later = self.stages[stage + 1..].iter();
-        let stale = later.any(|update| self.stages[stage].reads(update.stage.buffer));
-        ensure(!stale, || "a later stage updates what it reads".into())
-    }
-
     fn inline(&mut self, kernel: &Kernel, position: usize) -> Result<(), String> {
-        self.check_movable(kernel, position)?;
+        check_movable(kernel, position)?;
         let stage = self.stages[position].stage.clone();
         ensure(stage.value.reduction().is_none(), || "it holds a reduction".into())?;
         self.stages[position].inlined = true;
@@ -321,7 +308,7 @@ impl Arrangement {
     fn locate(&mut self, kernel: &Kernel, position: usize, action: &Action) -> Result<(), String> {
         match action {
             Action::ComputeAt(site) => {
-                self.check_movable(kernel, position)?;
+                check_movable(kernel, position)?;
                 let place = self.place(site)?;
                 ensure(place.stage > position, || {
                     format!("{} does not come after it", site.stage)
@@ -373,6 +360,16 @@ impl Arrangement {
             stage.packs.iter().filter_map(|(_, place)| *place).all(|p| self.is_inside(position, p));
         ensure(enclosed, || "a factor is packed in a loop that does not enclose it".into())
     }
+}
+
+/// Checks that a stage may be moved: it alone defines a buffer that only the kernel sees.
+pub fn check_movable(kernel: &Kernel, position: usize) -> Result<(), String> {
+    let (stage, later) = (&kernel.stages[position], &kernel.stages[position + 1..]);
+    ensure(kernel.buffer(stage.buffer).role == Role::Internal, || "it is an output".into())?;
+    let alone = kernel.stages.iter().filter(|other| other.buffer == stage.buffer).count() == 1;
+    ensure(alone && stage.is_pure(), || "it is not one pure definition".into())?;
+    let stale = stage.loads().any(|(read, _)| later.iter().any(|update| update.buffer == read));
+    ensure(!stale, || "a later stage updates what it reads".into())
 }
 
 pub fn arrange(kernel: &Kernel, schedule: &Schedule) -> Result<Arrangement, Error> {

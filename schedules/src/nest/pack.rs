@@ -34,8 +34,13 @@ impl Builder<'_> {
         assignment: &mut Assignment,
     ) {
         let Some(factor) = assignment.factor(side) else { return };
+        let around = self.loops_inside(position, place);
+        // The factor of a stage that never runs need not be in range.
+        if around.iter().any(|l| l.most == 0) {
+            return;
+        }
         let mut loops: Vec<Loop> = Vec::new();
-        for candidate in self.loops_inside(position, place).into_iter().rev() {
+        for candidate in around.into_iter().rev() {
             let bounds_another = loops.iter().any(|l| l.var.extent().mentions(&candidate.var));
             if bounds_another || factor.mentions(&candidate.var) {
                 loops.insert(0, Loop { reduces: false, cuts: Vec::new(), ..candidate });

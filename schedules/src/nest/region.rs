@@ -22,6 +22,10 @@ impl Builder<'_> {
         let buffer = self.kernel.buffer(stage.buffer);
         let region = self.region(position, place, regions);
         let spans = region.iter().zip(&buffer.shape).map(|(bounds, size)| {
+            // No loop runs over a single element, so it is stored even where it is not needed.
+            if *size == 1 {
+                return Span::whole(size);
+            }
             let [start, last] = clamped(bounds, size);
             let most = match (&bounds[1] - &bounds[0] + 1).numeric_range().1 {
                 most if most < size.numeric_range().1 => most.max(0).into(),

@@ -11,9 +11,10 @@ mod rows;
 mod sketch;
 mod stencil;
 
+use crate::arrange::check_movable;
 use crate::{Action, Schedule, Site, Step};
 use sketch::{Axis, Sketch};
-use tensor_ir::{Index, Kernel, Machine, Role, Var};
+use tensor_ir::{Index, Kernel, Machine, Stage, Var};
 
 /// Where a stage runs.
 #[derive(Clone, Default)]
@@ -39,9 +40,8 @@ pub fn template(kernel: &Kernel, machine: &Machine) -> Schedule {
     let mut kernel = kernel.clone();
     let mut steps = Vec::new();
     let last = kernel.stages.len() - 1;
-    let internal =
-        |kernel: &Kernel, n: usize| kernel.buffer(kernel.stages[n].buffer).role == Role::Internal;
-    let mut feeders: Vec<_> = (0..last).filter(|&n| internal(&kernel, n)).collect();
+    let mut feeders = feeders(&kernel);
+    let mut others: Vec<_> = (0..last).collect();
 
     if let Some(&padding) = feeders.last()
         && stencil::absorbs(&Sketch::new(&kernel, last, &[], machine), &kernel.stages[padding])
@@ -50,6 +50,7 @@ pub fn template(kernel: &Kernel, machine: &Machine) -> Schedule {
         kernel.stages[padding + 1..].iter_mut().for_each(|stage| stage.inline(&producer));
         steps.push(Step { stage: kernel.stage_name(padding), action: Action::Inline });
         feeders.pop();
+        others.remove(padding);
     }
 
     let mut root = Sketch::new(&kernel, last, &[], machine);
@@ -68,7 +69,7 @@ pub fn template(kernel: &Kernel, machine: &Machine) -> Schedule {
     steps.append(&mut root.steps);
 
     let extents = block.as_ref().map(|block| block_extents(&kernel, &block.extents));
-    for position in (0..last).rev().filter(|n| feeders.contains(n) || !internal(&kernel, *n)) {
+    for position in others.into_iter().rev() {
         let placed = block.as_ref().zip(extents.as_ref()).filter(|_| feeders.contains(&position));
         let mut sketch =
             Sketch::new(&kernel, position, placed.map_or(&[], |(_, e)| &e[position]), machine);
@@ -81,6 +82,23 @@ pub fn template(kernel: &Kernel, machine: &Machine) -> Schedule {
         steps.append(&mut sketch.steps);
     }
     Schedule { steps }
+}
+
+/// The stages that can be computed inside the last one. What a contraction packs is not among them.
+fn feeders(kernel: &Kernel) -> Vec<usize> {
+    let last = kernel.stages.len() - 1;
+    let mut feeders = Vec::new();
+    for position in (0..last).rev().filter(|_| !kernel.stages[last].is_ordered()) {
+        let is_read = |(buffer, _): (_, &[Index])| buffer == kernel.stages[position].buffer;
+        let allows = |(n, reader): (usize, &Stage)| match n == last || feeders.contains(&n) {
+            true => reader.contraction().is_none_or(|[_, right]| !right.loads().any(is_read)),
+            false => !reader.loads().any(is_read),
+        };
+        if check_movable(kernel, position).is_ok() && kernel.stages.iter().enumerate().all(allows) {
+            feeders.insert(0, position);
+        }
+    }
+    feeders
 }
 
 /// Applies the template that fits a stage.
