@@ -4,23 +4,31 @@ use crate::kernels::{Distinct, deduplicate};
 use crate::{Error, phases};
 use backends::Code;
 use frontend::{Bindings, Model};
-use graph::Graph;
+use graph::{Algorithms, Graph};
 use rayon::prelude::*;
 use runtime::{Executable, Pool, fold_constants};
 use schedules::Lowered;
 use tensor_ir::{Kernel, Machine, Plan};
+
+pub struct Program {
+    pub executable: Executable,
+    /// Whether a run may have to be repeated with [`Algorithms::Direct`].
+    pub watches_precision: bool,
+}
 
 /// Without a machine, kernels are left to the interpreter.
 pub fn compile(
     model: &Model,
     bindings: &Bindings,
     machine: Option<&Machine>,
+    algorithms: Algorithms,
     pool: &Pool,
-) -> Result<Executable, Error> {
+) -> Result<Program, Error> {
     let graph = model.import(bindings)?;
-    let plan = fuse(graph, machine);
+    let plan = fuse(graph, machine, algorithms);
+    let (plan, kernels) = pool.install(|| deduplicate(plan));
+    let watches_precision = kernels.iter().any(|distinct| distinct.kernel.watches_precision());
     let plan = pool.install(|| {
-        let (plan, kernels) = deduplicate(plan);
         let kernels = match machine {
             Some(machine) => {
                 let compiled = each(&kernels, |kernel| emit(lower(kernel, machine)?, machine))?;
@@ -31,12 +39,12 @@ pub fn compile(
         let plan = phases::expand(plan, &kernels);
         Ok::<_, Error>(fold_constants(plan, &|weights| model.evict(weights))?)
     })?;
-    Ok(Executable::new(plan, pool)?)
+    Ok(Program { executable: Executable::new(plan, pool)?, watches_precision })
 }
 
-pub fn fuse(graph: Graph, machine: Option<&Machine>) -> Plan<Kernel> {
+pub fn fuse(graph: Graph, machine: Option<&Machine>, algorithms: Algorithms) -> Plan<Kernel> {
     match machine {
-        Some(machine) => graph.lower(machine),
+        Some(machine) => graph.lower(machine, algorithms),
         None => graph.lower_unfused(),
     }
 }

@@ -1,23 +1,28 @@
 //! The compiled versions of one model. Most models have one, which serves every input.
 //!
 //! A version assumes nothing of its inputs unless the importer asks for their values or shapes, or a
-//! run shows that what the importer assumed of the sizes is false.
+//! run shows that what the importer assumed of the sizes is false, or meets values too large for a
+//! fast algorithm.
 
+use crate::pipeline::Program;
 use crate::ports::Inputs;
 use crate::{DType, Error, Model, Options, Tensor, View, pipeline};
 use frontend::Bindings;
+use graph::Algorithms;
 use runtime::{Executable, Pool};
 use std::iter;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use tensor_ir::Machine;
+use tensor_ir::plan::IMPRECISE;
 
 /// Each version has its own weights and arena, so few are kept.
 const MOST_VERSIONS: usize = 8;
 
 /// What a version was compiled for.
-#[derive(Default, PartialEq)]
+#[derive(Clone, Default, PartialEq)]
 struct Pins {
+    algorithms: Algorithms,
     shapes: Option<Vec<Vec<usize>>>,
     /// By position among the inputs.
     values: Vec<(usize, Tensor)>,
@@ -72,8 +77,8 @@ impl Versions {
             count: AtomicUsize::new(0),
         };
         match versions.compile(&Pins::default(), inputs) {
-            Ok(executable) => {
-                if !(inputs.are_symbolic() && executable.assumes_sizes()) {
+            Ok(Program { executable, watches_precision }) => {
+                if !(watches_precision || inputs.are_symbolic() && executable.assumes_sizes()) {
                     versions.model = None;
                 }
                 versions.keep(Version { pins: Pins::default(), executable });
@@ -102,32 +107,46 @@ impl Versions {
         arguments: &[View],
         mut run: impl FnMut(&Executable) -> Result<T, runtime::Error>,
     ) -> Result<T, Error> {
-        use runtime::Error::{Check, Conflict};
-        let version = match self.find(arguments) {
-            Some(version) => version,
-            None => self.specialise(Pins::default(), inputs, arguments)?,
-        };
-        let may_retry =
-            || self.model.is_some() && version.pins.shapes.is_none() && inputs.are_symbolic();
-        let error = match run(&version.executable) {
-            Err(error @ (Check(_) | Conflict { .. })) if may_retry() => error,
-            outcome => return Ok(outcome?),
-        };
-        let pins = Pins { shapes: Some(shapes(arguments)), values: version.pins.values.clone() };
-        let retried = self.specialise(pins, inputs, arguments);
-        match retried.and_then(|version| Ok(run(&version.executable)?)) {
-            // The inputs that disagree say more than the node that came to grief on them.
-            Err(Error::Import(_) | Error::Run(Check(_))) if matches!(error, Conflict { .. }) => {
-                Err(error.into())
+        use runtime::Error::{Check, Conflict, Lookup};
+        let mut pins = Pins::default();
+        let mut conflict = None;
+        loop {
+            let version = match self.find(arguments, &pins) {
+                Some(version) => Ok(version),
+                None => self.specialise(pins, inputs, arguments),
+            };
+            let (version, outcome) = match version {
+                Err(Error::Import(_)) if let Some(conflict) = conflict => return Err(conflict),
+                version => version.map(|version| (Arc::clone(&version), run(&version.executable)))?,
+            };
+            pins = version.pins.clone();
+            let may_pin = self.model.is_some() && pins.shapes.is_none() && inputs.are_symbolic();
+            let may_avoid = self.model.is_some() && pins.algorithms == Algorithms::Fastest;
+            match outcome {
+                Err(Lookup { fault, .. }) if fault.position == IMPRECISE && may_avoid => {
+                    pins.algorithms = Algorithms::Direct;
+                }
+                Err(error @ (Check(_) | Conflict { .. })) if may_pin => {
+                    pins.shapes = Some(shapes(arguments));
+                    conflict = matches!(error, Conflict { .. }).then(|| error.into());
+                }
+                // The inputs that disagree say more than the node that came to grief on them.
+                Err(Check(_)) if let Some(conflict) = conflict => return Err(conflict),
+                outcome => return Ok(outcome?),
             }
-            outcome => outcome,
         }
     }
 
-    /// Prefers a version for these very shapes, which exists because the general one fails on them.
-    fn find(&self, arguments: &[View]) -> Option<Arc<Version>> {
+    /// A version that is at least as specialised as `wanted`. One for these very shapes is
+    /// preferred, since it exists because the general one fails on them.
+    fn find(&self, arguments: &[View], wanted: &Pins) -> Option<Arc<Version>> {
         let mut kept = self.kept();
-        let suitable = (0..kept.len()).filter(|&at| kept[at].pins.hold_for(arguments));
+        let suitable = (0..kept.len()).filter(|&at| {
+            let pins = &kept[at].pins;
+            pins.algorithms == wanted.algorithms
+                && (pins.shapes.is_some() || wanted.shapes.is_none())
+                && pins.hold_for(arguments)
+        });
         let best = suitable.max_by_key(|&at| kept[at].pins.shapes.is_some())?;
         kept[best..].rotate_left(1);
         kept.last().cloned()
@@ -142,7 +161,7 @@ impl Versions {
     ) -> Result<Arc<Version>, Error> {
         loop {
             match self.compile(&pins, inputs) {
-                Ok(executable) => return Ok(self.keep(Version { pins, executable })),
+                Ok(Program { executable, .. }) => return Ok(self.keep(Version { pins, executable })),
                 Err(Error::Import(frontend::Error::NeedsShapes)) if pins.shapes.is_none() => {
                     pins.shapes = Some(shapes(arguments));
                 }
@@ -160,10 +179,10 @@ impl Versions {
         }
     }
 
-    fn compile(&self, pins: &Pins, inputs: &Inputs) -> Result<Executable, Error> {
+    fn compile(&self, pins: &Pins, inputs: &Inputs) -> Result<Program, Error> {
         let model = self.model.as_ref().expect("the model is kept while a version can be missing");
         let bindings = pins.added_to(self.bindings.clone(), inputs);
-        pipeline::compile(&model.0, &bindings, self.machine.as_ref(), &self.pool)
+        pipeline::compile(&model.0, &bindings, self.machine.as_ref(), pins.algorithms, &self.pool)
     }
 
     /// No lock is held while compiling, so another thread may just have kept the same version.

@@ -60,6 +60,8 @@ pub enum Form {
     Transpose(Vec<usize>),
     /// A small integer tensor whose elements are known in terms of the sizes.
     Sizes(Vec<Index>),
+    /// Runs only for the sake of the lookup in it, which may fail.
+    Watch,
 }
 
 impl Node {
@@ -104,7 +106,7 @@ impl Node {
     /// Whether the node must run even if nothing uses its result.
     fn has_effect(&self) -> bool {
         match &self.op {
-            Op::Input | Op::Check(_) | Op::Read { .. } => true,
+            Op::Input | Op::Check(_) | Op::Read { .. } | Op::Compute(_, Form::Watch) => true,
             Op::Call { binds, .. } => !binds.is_empty(),
             Op::Constant(_) | Op::Compute(..) | Op::Result { .. } => false,
         }

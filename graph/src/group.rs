@@ -15,7 +15,6 @@ const MOST_STAGES: usize = 12;
 /// blocks of a window overlap, costs more than a trip through memory.
 const MOST_REPEATED_DEPTH: i64 = 256;
 
-#[derive(Default)]
 struct Group {
     /// The axes of the result that slice every member, once there is one.
     shared: Option<Vec<Var>>,
@@ -31,11 +30,12 @@ struct Grouper<'a> {
     ties: FxHashMap<Var, Var>,
 }
 
-pub(crate) fn group(graph: &mut Graph, machine: &Machine) -> Groups {
+/// Extends `closed`, whose kernels take no more nodes.
+pub(crate) fn group(graph: &mut Graph, closed: Groups, machine: &Machine) -> Groups {
     let order = graph.prune();
     let exposed = graph.exposed();
-    let (roots, groups, ties) = Default::default();
-    let mut grouper = Grouper { graph, machine, roots, groups, ties };
+    let groups = closed.values().map(|&root| (root, Group { shared: None, members: MOST_STAGES })).collect();
+    let mut grouper = Grouper { graph, machine, roots: closed, groups, ties: FxHashMap::default() };
     for id in order.into_iter().rev().filter(|id| !exposed[id.0]) {
         grouper.try_to_join(id);
     }

@@ -13,19 +13,35 @@ mod layout;
 mod nest;
 mod plan;
 mod print;
+mod rewrite;
+mod winograd;
 
 pub use build::{Scatter, Value};
 pub use graph::Graph;
 
 use tensor_ir::{Kernel, Machine, Plan};
 
+/// How convolutions may be computed.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Algorithms {
+    /// By whatever is fastest. A run may then stop with [`tensor_ir::plan::IMPRECISE`].
+    #[default]
+    Fastest,
+    Direct,
+}
+
 impl Graph {
     /// Optimises the graph for `machine`, and cuts it into kernels.
-    pub fn lower(mut self, machine: &Machine) -> Plan<Kernel> {
+    pub fn lower(mut self, machine: &Machine, algorithms: Algorithms) -> Plan<Kernel> {
+        rewrite::simplify_chains(&mut self);
         inline::inline(&mut self);
         layout::choose(&mut self);
-        let groups = group::group(&mut self, machine);
-        self.into_plan(&groups, &|graph| graph.lower(machine))
+        let groups = match algorithms {
+            Algorithms::Fastest => winograd::rewrite(&mut self, machine),
+            Algorithms::Direct => plan::Groups::default(),
+        };
+        let groups = group::group(&mut self, groups, machine);
+        self.into_plan(&groups, &|graph| graph.lower(machine, algorithms))
     }
 
     /// One row-major kernel for each node, with nothing rewritten.

@@ -1,6 +1,7 @@
 //! Kernels: what is computed, with no word on the order or place of the work.
 
-use crate::{Binary, DType, Expr, Index, Kind, Substitution, Var};
+use crate::plan::IMPRECISE;
+use crate::{Binary, DType, Expr, Index, Kind, Scalar, Substitution, Var};
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 use std::fmt;
@@ -244,6 +245,12 @@ impl Kernel {
         let buffer = self.add_buffer(Buffer::new(name, stage.value.dtype(), shape.to_vec(), role));
         self.stages.push(stage);
         buffer
+    }
+
+    /// Whether the kernel can stop a run with [`IMPRECISE`].
+    pub fn watches_precision(&self) -> bool {
+        let signal = Some(Scalar::from(IMPRECISE));
+        self.stages.iter().any(|stage| stage.value.nodes().iter().any(|node| node.as_constant() == signal))
     }
 
     /// A stage is called after its buffer, and an update `buffer.1`, `buffer.2` and so on.

@@ -12,6 +12,10 @@ use std::fmt;
 /// The most elements that a tensor may have.
 pub const MAX_ELEMENTS: i64 = 1 << 36;
 
+/// A lookup that fails at this position reports no bad index. It says that the data is beyond what
+/// a fast algorithm computes accurately, so that the run should be repeated without one.
+pub const IMPRECISE: i64 = i64::MIN + 1;
+
 /// A position in [`Plan::tensors`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct TensorId(pub usize);

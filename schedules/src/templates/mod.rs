@@ -8,6 +8,7 @@ mod map;
 mod reduction;
 mod register_tile;
 mod rows;
+mod sandwich;
 mod sketch;
 mod stencil;
 
@@ -37,6 +38,9 @@ struct Block {
 
 /// A schedule that is fast without tuning.
 pub fn template(kernel: &Kernel, machine: &Machine) -> Schedule {
+    if let Some(middle) = sandwich::filling(kernel) {
+        return Schedule { steps: sandwich::schedule(kernel, middle, machine) };
+    }
     let mut kernel = kernel.clone();
     let mut steps = Vec::new();
     let last = kernel.stages.len() - 1;
@@ -57,14 +61,14 @@ pub fn template(kernel: &Kernel, machine: &Machine) -> Schedule {
     let context = Context { shares: true, is_fed: !feeders.is_empty(), pack_at: None };
     let block = match rows::block(&mut root, &feeders) {
         Some(block) => {
-            schedule(
+            schedule_stage(
                 &mut root,
                 last,
                 &Context { pack_at: block.pack_at.clone(), ..Context::default() },
             );
             Some(block)
         }
-        None => schedule(&mut root, last, &context),
+        None => schedule_stage(&mut root, last, &context),
     };
     steps.append(&mut root.steps);
 
@@ -78,7 +82,7 @@ pub fn template(kernel: &Kernel, machine: &Machine) -> Schedule {
             sketch.push(Action::ComputeAt(block.site.clone()));
             context = Context { pack_at: block.pack_at.clone(), ..Context::default() };
         }
-        schedule(&mut sketch, position, &context);
+        schedule_stage(&mut sketch, position, &context);
         steps.append(&mut sketch.steps);
     }
     Schedule { steps }
@@ -102,7 +106,7 @@ fn feeders(kernel: &Kernel) -> Vec<usize> {
 }
 
 /// Applies the template that fits a stage.
-fn schedule(sketch: &mut Sketch, position: usize, context: &Context) -> Option<Block> {
+fn schedule_stage(sketch: &mut Sketch, position: usize, context: &Context) -> Option<Block> {
     let stage = &sketch.kernel.stages[position];
     if stage.is_ordered() {
         map::ordered(sketch, |axis: &Axis| stage.is_independent(&axis.var));

@@ -61,8 +61,7 @@ pub fn block(sketch: &mut Sketch, feeders: &[usize]) -> Option<Block> {
     outer.extend(serial);
 
     let site = sketch.site(outer.last()?);
-    let rest = sketch.select(|axis| !outer.contains(axis));
-    sketch.reorder(&[&outer[..], &rest].concat());
-    sketch.axes = rest.into_iter().map(|axis| Axis { partial: axis == block, ..axis }).collect();
+    sketch.enter(&outer);
+    sketch.axes.iter_mut().for_each(|axis| axis.partial = *axis == block);
     Some(Block { site, extents, pack_at })
 }

@@ -247,6 +247,13 @@ impl<'a> Sketch<'a> {
         }
     }
 
+    /// Makes `outer` the outermost loops, and leaves the sketch with just the loops inside them.
+    pub fn enter(&mut self, outer: &[Axis]) {
+        let rest = self.select(|axis| !outer.contains(axis));
+        self.reorder(&[outer, &rest].concat());
+        self.axes = rest;
+    }
+
     /// Orders `axes` so that the longest steps through `address` are outermost.
     pub fn sorted(axes: Vec<Axis>, address: &Index) -> Vec<Axis> {
         let step = |axis: &Axis| {
