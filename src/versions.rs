@@ -117,7 +117,9 @@ impl Versions {
             };
             let (version, outcome) = match version {
                 Err(Error::Import(_)) if let Some(conflict) = conflict => return Err(conflict),
-                version => version.map(|version| (Arc::clone(&version), run(&version.executable)))?,
+                version => {
+                    version.map(|version| (Arc::clone(&version), run(&version.executable)))?
+                }
             };
             pins = version.pins.clone();
             let may_pin = self.model.is_some() && pins.shapes.is_none() && inputs.are_symbolic();
@@ -161,7 +163,9 @@ impl Versions {
     ) -> Result<Arc<Version>, Error> {
         loop {
             match self.compile(&pins, inputs) {
-                Ok(Program { executable, .. }) => return Ok(self.keep(Version { pins, executable })),
+                Ok(Program { executable, .. }) => {
+                    return Ok(self.keep(Version { pins, executable }));
+                }
                 Err(Error::Import(frontend::Error::NeedsShapes)) if pins.shapes.is_none() => {
                     pins.shapes = Some(shapes(arguments));
                 }

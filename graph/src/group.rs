@@ -34,7 +34,8 @@ struct Grouper<'a> {
 pub(crate) fn group(graph: &mut Graph, closed: Groups, machine: &Machine) -> Groups {
     let order = graph.prune();
     let exposed = graph.exposed();
-    let groups = closed.values().map(|&root| (root, Group { shared: None, members: MOST_STAGES })).collect();
+    let groups =
+        closed.values().map(|&root| (root, Group { shared: None, members: MOST_STAGES })).collect();
     let mut grouper = Grouper { graph, machine, roots: closed, groups, ties: FxHashMap::default() };
     for id in order.into_iter().rev().filter(|id| !exposed[id.0]) {
         grouper.try_to_join(id);
@@ -148,15 +149,21 @@ impl Grouper<'_> {
     }
 }
 
-/// Whether a stage reduces over windows: some index mixes its own axes with those of its reduction.
+/// Whether a stage reduces over windows that overlap.
 fn is_window(stage: &Stage) -> bool {
-    let mixes = |i: &Index| {
-        let any =
-            |axes: &[Var]| axes.iter().any(|axis| i.stride(axis).is_some_and(|stride| stride != 0));
-        any(&stage.axes) && any(stage.reduced_axes())
+    let overlaps = |i: &Index| {
+        let stride = |axis| {
+            i.stride(axis).map(|stride| stride.estimate().abs()).filter(|&stride| stride != 0)
+        };
+        let reach: i64 = stage
+            .reduced_axes()
+            .iter()
+            .filter_map(|tap| Some(stride(tap)? * (tap.extent().estimate() - 1)))
+            .sum();
+        stage.axes.iter().filter_map(stride).any(|step| step <= reach)
     };
     stage
         .value
         .reduction()
-        .is_some_and(|total| total.loads().any(|(_, index)| index.iter().any(mixes)))
+        .is_some_and(|total| total.loads().any(|(_, index)| index.iter().any(overlaps)))
 }

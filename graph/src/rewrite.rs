@@ -44,7 +44,9 @@ impl Analysis<Chain> for Facts {
             Chain::Source => chains.analysis.source.clone(),
             Chain::Argument(list) => chains.analysis.lists.get(list).cloned().unwrap_or_default(),
             Chain::Reshape([like, _]) | Chain::Map([_, like]) => chains[like].data.clone(),
-            Chain::Transpose([axes, x]) => permuted(&chains[x].data, &permutation(&chains[axes].data)),
+            Chain::Transpose([axes, x]) => {
+                permuted(&chains[x].data, &permutation(&chains[axes].data))
+            }
         }
     }
 
@@ -84,9 +86,19 @@ fn transpose(chains: &mut Chains, x: Id, axes: impl IntoIterator<Item = usize>) 
 struct Derived(fn(&mut Chains, Id, &[Index], &[Index]) -> Option<Id>);
 
 impl Applier<Chain, Facts> for Derived {
-    fn apply_one(&self, chains: &mut Chains, class: Id, found: &Subst, _: Option<&PatternAst<Chain>>, _: Symbol) -> Vec<Id> {
-        static VARS: LazyLock<[egg::Var; 3]> = LazyLock::new(|| ["?x", "?a", "?b"].map(|name| name.parse().expect("it is a variable")));
-        let [a, b] = [VARS[1], VARS[2]].map(|var| found.get(var).map(|&id| chains[id].data.clone()).unwrap_or_default());
+    fn apply_one(
+        &self,
+        chains: &mut Chains,
+        class: Id,
+        found: &Subst,
+        _: Option<&PatternAst<Chain>>,
+        _: Symbol,
+    ) -> Vec<Id> {
+        static VARS: LazyLock<[egg::Var; 3]> = LazyLock::new(|| {
+            ["?x", "?a", "?b"].map(|name| name.parse().expect("it is a variable"))
+        });
+        let [a, b] = [VARS[1], VARS[2]]
+            .map(|var| found.get(var).map(|&id| chains[id].data.clone()).unwrap_or_default());
         let equal = self.0(chains, found[VARS[0]], &a, &b);
         equal.filter(|&equal| chains.union(class, equal)).into_iter().collect()
     }
@@ -108,7 +120,10 @@ static RULES: LazyLock<[Rewrite<Chain, Facts>; 7]> = LazyLock::new(|| {
 
 fn transpose_as_reshape(chains: &mut Chains, x: Id, axes: &[Index], _: &[Index]) -> Option<Id> {
     let (shape, axes) = (chains[x].data.clone(), permutation(axes));
-    axes.iter().filter(|&&axis| shape[axis] != 1).is_sorted().then(|| reshape(chains, x, permuted(&shape, &axes)))
+    axes.iter()
+        .filter(|&&axis| shape[axis] != 1)
+        .is_sorted()
+        .then(|| reshape(chains, x, permuted(&shape, &axes)))
 }
 
 /// If each axis of `merged` is a run of the axes of `x`, those runs can be moved instead.
@@ -116,7 +131,8 @@ fn transpose_first(chains: &mut Chains, x: Id, axes: &[Index], merged: &[Index])
     let (shape, axes) = (chains[x].data.clone(), permutation(axes));
     let mut start = 0;
     let runs = merged.iter().map(|size| {
-        let end = (start + 1..=shape.len()).find(|&end| shape[start..end].iter().product::<Index>() == *size)?;
+        let end = (start + 1..=shape.len())
+            .find(|&end| shape[start..end].iter().product::<Index>() == *size)?;
         Some(std::mem::replace(&mut start, end)..end)
     });
     let runs: Vec<_> = runs.collect::<Option<_>>()?;
@@ -147,7 +163,9 @@ impl CostFunction<Chain> for Effort {
 fn previous(graph: &Graph, id: BufferId) -> Option<BufferId> {
     let (node, operand) = (&graph[id], graph.operands(id).exactly_one().ok()?);
     let is_map = |stage: &Stage| {
-        let plain = |node: &&Expr| node.binders().is_empty() && (node.indices().is_empty() || node.as_load().is_some());
+        let plain = |node: &&Expr| {
+            node.binders().is_empty() && (node.indices().is_empty() || node.as_load().is_some())
+        };
         graph[operand].result.shape == node.result.shape
             && stage.loads().all(|(_, index)| index == stage.store)
             && stage.value.nodes().iter().all(plain)
@@ -166,19 +184,28 @@ pub(crate) fn simplify_chains(graph: &mut Graph) {
     for id in order.into_iter().rev() {
         let mut links = Vec::new();
         let mut source = id;
-        let is_private = |link: BufferId| link == id || !exposed[link.0] && graph.users(link).count() == 1;
-        while links.len() < MOST_LINKS && !taken[source.0] && is_private(source) && let Some(operand) = previous(graph, source) {
+        let is_private =
+            |link: BufferId| link == id || !exposed[link.0] && graph.users(link).count() == 1;
+        while links.len() < MOST_LINKS
+            && !taken[source.0]
+            && is_private(source)
+            && let Some(operand) = previous(graph, source)
+        {
             taken[source.0] = true;
             links.insert(0, std::mem::replace(&mut source, operand));
         }
-        if links.split_last().is_some_and(|(_, before)| before.iter().any(|&link| is_view(graph, link))) {
+        if links
+            .split_last()
+            .is_some_and(|(_, before)| before.iter().any(|&link| is_view(graph, link)))
+        {
             simplify(graph, source, &links);
         }
     }
 }
 
 fn simplify(graph: &mut Graph, source: BufferId, links: &[BufferId]) {
-    let mut chains = Chains::new(Facts { source: graph[source].result.shape.clone(), lists: Vec::new() });
+    let mut chains =
+        Chains::new(Facts { source: graph[source].result.shape.clone(), lists: Vec::new() });
     let start = chains.add(Chain::Source);
     let root = links.iter().fold(start, |x, &link| match &graph[link].op {
         Op::Compute(_, Form::Reshape) => reshape(&mut chains, x, graph[link].result.shape.clone()),
@@ -188,12 +215,18 @@ fn simplify(graph: &mut Graph, source: BufferId, links: &[BufferId]) {
             chains.add(Chain::Map([function, x]))
         }
     });
-    let runner = Runner::<_, _>::new(Facts::default()).with_egraph(chains).with_scheduler(SimpleScheduler);
-    let runner = runner.with_node_limit(MOST_NODES).with_iter_limit(MOST_ITERATIONS).with_time_limit(Duration::MAX);
+    let runner =
+        Runner::<_, _>::new(Facts::default()).with_egraph(chains).with_scheduler(SimpleScheduler);
+    let runner = runner
+        .with_node_limit(MOST_NODES)
+        .with_iter_limit(MOST_ITERATIONS)
+        .with_time_limit(Duration::MAX);
     let chains = runner.run(&*RULES).egraph;
     let (_, best) = Extractor::new(&chains, Effort).find_best(root);
 
-    let argument = |id: Id| if let Chain::Argument(n) = best[id] { n } else { unreachable!("it is an argument") };
+    let argument = |id: Id| {
+        if let Chain::Argument(n) = best[id] { n } else { unreachable!("it is an argument") }
+    };
     let list = |id: Id| &chains.analysis.lists[argument(id)];
     let last = links[links.len() - 1];
     graph.label = graph[last].labels[0].clone();

@@ -14,7 +14,9 @@ use crate::graph::{Form, Graph, Op};
 use crate::plan::Groups;
 use itertools::Itertools;
 use tensor_ir::plan::IMPRECISE;
-use tensor_ir::{Binary, BufferId, DType, Expr, Index, Machine, Scalar, Stage, Substitution, Tensor, Var};
+use tensor_ir::{
+    Binary, BufferId, DType, Expr, Index, Machine, Scalar, Stage, Substitution, Tensor, Var,
+};
 use transform::Transform;
 
 /// Inputs below this leave errors of about 1e-2 times a weight in the rest of their tile.
@@ -57,12 +59,18 @@ pub(crate) fn rewrite(graph: &mut Graph, machine: &Machine) -> Groups {
         let cheap = |stage: &&Stage| stage.value.reduction().is_none() && stage.value.cost() <= 8;
         let is_absorbed = !exposed[source.0] && graph.users(source).count() == 1;
         let padding = graph[source].pure_stage().filter(cheap).filter(|_| is_absorbed).cloned();
-        let watching = padding.as_ref().and_then(|stage| bounded_by(graph, &stage.value)).unwrap_or(source);
+        let watching =
+            padding.as_ref().and_then(|stage| bounded_by(graph, &stage.value)).unwrap_or(source);
         let padding = padding.filter(|_| watching != source);
         if watched.insert(watching) {
             watch(graph, watching);
         }
-        groups.extend(convolution.rewrite(graph, id, &transforms, padding.as_ref()).into_iter().map(|member| (member, id)));
+        groups.extend(
+            convolution
+                .rewrite(graph, id, &transforms, padding.as_ref())
+                .into_iter()
+                .map(|member| (member, id)),
+        );
     }
     groups
 }
@@ -72,7 +80,10 @@ fn bounded_by(graph: &Graph, value: &Expr) -> Option<BufferId> {
     use tensor_ir::Kind;
     let tame = |node: &&Expr| match node.kind() {
         Kind::Const(constant) => constant.to_f64().abs() <= 1.0,
-        Kind::Binary(op, a, b) => *op != Binary::Div && (a.as_constant().or(b.as_constant()).is_some() || *op != Binary::Mul),
+        Kind::Binary(op, a, b) => {
+            *op != Binary::Div
+                && (a.as_constant().or(b.as_constant()).is_some() || *op != Binary::Mul)
+        }
         Kind::Load(..) | Kind::Guard { .. } | Kind::Select(..) => true,
         _ => false,
     };
@@ -89,7 +100,10 @@ fn watch(graph: &mut Graph, source: BufferId) {
         // The bits of a magnitude order as it does, with NaN above all.
         let peak = Expr::reduce(Binary::Larger, slice, |inner| {
             let stored = [outer, inner].concat();
-            let index = (0..order.len()).sorted_by_key(|&n| order[n]).map(|n| stored[n].clone()).collect_vec();
+            let index = (0..order.len())
+                .sorted_by_key(|&n| order[n])
+                .map(|n| stored[n].clone())
+                .collect_vec();
             value.at(&index).abs().bitcast(DType::I32)
         });
         let safe = peak.lt(Expr::from(Scalar::from(GREATEST_INPUT)).bitcast(DType::I32));
@@ -109,10 +123,13 @@ impl Convolution {
         }
         let (mut batch, mut windows, mut channels) = (Vec::new(), Vec::new(), Vec::new());
         for i in index {
-            let among = |axes: &[Var]| axes.iter().filter(|axis| i.mentions(axis)).cloned().collect_vec();
+            let among =
+                |axes: &[Var]| axes.iter().filter(|axis| i.mentions(axis)).cloned().collect_vec();
             match (&among(&stage.axes)[..], &among(stage.reduced_axes())[..]) {
                 ([], []) => {}
-                ([axis], []) if !weights.mentions(axis) && i.as_var().is_some() => batch.push(axis.clone()),
+                ([axis], []) if !weights.mentions(axis) && i.as_var().is_some() => {
+                    batch.push(axis.clone())
+                }
                 ([], [axis]) => channels.push(axis.clone()),
                 ([output], [tap]) if i.stride(output)? == 1 && !weights.mentions(output) => {
                     let dilation = i.stride(tap)?.as_constant().filter(|&dilation| dilation > 0)?;
@@ -121,13 +138,27 @@ impl Convolution {
                 _ => return None,
             }
         }
-        let column = stage.axes.iter().filter(|axis| !left.mentions(axis)).exactly_one().ok()?.clone();
+        let column =
+            stage.axes.iter().filter(|axis| !left.mentions(axis)).exactly_one().ok()?.clone();
         let channel = channels.into_iter().exactly_one().ok()?;
-        let complete = batch.len() + windows.len() + 1 == stage.axes.len() && windows.len() + 1 == stage.reduced_axes().len();
-        let fixed = stage.reduced_axes().iter().chain([&column]).all(|axis| axis.extent().as_constant().is_some());
+        let complete = batch.len() + windows.len() + 1 == stage.axes.len()
+            && windows.len() + 1 == stage.reduced_axes().len();
+        let fixed = stage
+            .reduced_axes()
+            .iter()
+            .chain([&column])
+            .all(|axis| axis.extent().as_constant().is_some());
         let (stage, index, weights) = (stage.clone(), index.to_vec(), weights.clone());
-        (complete && fixed && (1..=2).contains(&windows.len()))
-            .then_some(Self { stage, source, index, weights, batch, windows, channel, column })
+        (complete && fixed && (1..=2).contains(&windows.len())).then_some(Self {
+            stage,
+            source,
+            index,
+            weights,
+            batch,
+            windows,
+            channel,
+            column,
+        })
     }
 
     /// The best transform for each window, unless the direct form is about as fast.
@@ -135,13 +166,25 @@ impl Convolution {
         let sizes: &[i64] = if self.windows.len() == 1 { &[4, 6, 8] } else { &[4, 6] };
         let options = |window: &Window| {
             let taps = window.tap.extent().estimate();
-            let transforms = sizes.iter().map(move |size| Transform { outputs: size + 1 - taps, taps });
+            let transforms =
+                sizes.iter().map(move |size| Transform { outputs: size + 1 - taps, taps });
             transforms.filter(|transform| transform.outputs > 1)
         };
-        let direct = self.windows.iter().map(|window| Transform { outputs: 1, taps: window.tap.extent().estimate() });
+        let direct = self
+            .windows
+            .iter()
+            .map(|window| Transform { outputs: 1, taps: window.tap.extent().estimate() });
         let limit = 0.85 * self.cycles(&direct.collect_vec(), machine);
-        let costed = self.windows.iter().map(options).multi_cartesian_product().map(|t| (self.cycles(&t, machine), t));
-        costed.min_by(|a, b| a.0.total_cmp(&b.0)).filter(|(cycles, _)| *cycles < limit).map(|(_, transforms)| transforms)
+        let costed = self
+            .windows
+            .iter()
+            .map(options)
+            .multi_cartesian_product()
+            .map(|t| (self.cycles(&t, machine), t));
+        costed
+            .min_by(|a, b| a.0.total_cmp(&b.0))
+            .filter(|(cycles, _)| *cycles < limit)
+            .map(|(_, transforms)| transforms)
     }
 
     fn tiles(&self, transforms: &[Transform]) -> Vec<Index> {
@@ -153,31 +196,60 @@ impl Convolution {
 
     fn cycles(&self, transforms: &[Transform], machine: &Machine) -> f64 {
         let lanes = machine.lanes() as i64;
-        let [depth, width] = [&self.channel, &self.column].map(|axis| axis.extent().estimate() as f64);
-        let [inputs, outputs] = [&self.channel, &self.column].map(|axis| axis.extent().div_ceil(lanes).estimate() as f64);
-        let tiles = self.tiles(transforms).iter().chain(self.batch.iter().map(Var::extent)).product::<Index>().estimate() as f64;
+        let [depth, width] =
+            [&self.channel, &self.column].map(|axis| axis.extent().estimate() as f64);
+        let [inputs, outputs] = [&self.channel, &self.column]
+            .map(|axis| axis.extent().div_ceil(lanes).estimate() as f64);
+        let tiles = self
+            .tiles(transforms)
+            .iter()
+            .chain(self.batch.iter().map(Var::extent))
+            .product::<Index>()
+            .estimate() as f64;
         let points = transforms.iter().map(|transform| transform.size() as f64).product::<f64>();
         let multiplying = tiles * points * depth * outputs / 2.0;
         let fetching = points * depth * width * 4.0 / BYTES_PER_CYCLE;
         let passes = transforms.iter().filter(|transform| transform.outputs > 1).count() as f64;
-        let transforming = tiles * points * (inputs + outputs) * if passes > 0.0 { 2.0 + 1.5 * passes } else { 0.0 };
+        let transforming = tiles
+            * points
+            * (inputs + outputs)
+            * if passes > 0.0 { 2.0 + 1.5 * passes } else { 0.0 };
         multiplying.max(fetching) + 0.3 * multiplying.min(fetching) + transforming
     }
 
     /// Redefines the node, and returns the new nodes that belong in its kernel. Their dimensions
     /// are the batch, the tile, a position in the tile for each window, and the channel.
-    fn rewrite(&self, graph: &mut Graph, id: BufferId, transforms: &[Transform], padding: Option<&Stage>) -> Vec<BufferId> {
+    fn rewrite(
+        &self,
+        graph: &mut Graph,
+        id: BufferId,
+        transforms: &[Transform],
+        padding: Option<&Stage>,
+    ) -> Vec<BufferId> {
         let (grid, tile) = (self.tiles(transforms), self.batch.len());
-        let lead = self.batch.iter().map(|axis| axis.extent().clone()).chain([grid.iter().product()]).collect_vec();
+        let lead = self
+            .batch
+            .iter()
+            .map(|axis| axis.extent().clone())
+            .chain([grid.iter().product()])
+            .collect_vec();
         let sizes = transforms.iter().map(|transform| Index::from(transform.size())).collect_vec();
-        let shape = |inner: &[Index], last: &Var| [&lead, inner, std::slice::from_ref(last.extent())].concat();
+        let shape = |inner: &[Index], last: &Var| {
+            [&lead, inner, std::slice::from_ref(last.extent())].concat()
+        };
         // What the convolution's own axes are at an index of those dimensions.
         let axes_at = |at: &[Index], last: &Var| {
             let corners = at[tile].unflatten(&grid);
-            let outputs = self.windows.iter().zip(transforms).zip(corners.iter().zip(&at[tile + 1..]));
-            let outputs = outputs.map(|((Window { output, dilation, .. }, transform), (corner, offset))| {
-                (output.clone(), (corner / *dilation * transform.outputs + offset) * *dilation + corner % *dilation)
-            });
+            let outputs =
+                self.windows.iter().zip(transforms).zip(corners.iter().zip(&at[tile + 1..]));
+            let outputs =
+                outputs.map(|((Window { output, dilation, .. }, transform), (corner, offset))| {
+                    (
+                        output.clone(),
+                        (corner / *dilation * transform.outputs + offset) * *dilation
+                            + corner % *dilation,
+                    )
+                });
             let batch = self.batch.iter().cloned().zip(at.iter().cloned());
             batch.chain(outputs).chain([(last.clone(), at[at.len() - 1].clone())]).collect_vec()
         };
@@ -188,19 +260,23 @@ impl Convolution {
         let source = graph.value(self.source);
         let mut members = vec![graph.compute(DType::F32, &shape(&sizes, &self.channel), |at| {
             let first_taps = self.windows.iter().map(|window| (window.tap.clone(), 0.into()));
-            let index = Substitution::of(axes_at(at, &self.channel).into_iter().chain(first_taps)).indices(&self.index);
+            let index = Substitution::of(axes_at(at, &self.channel).into_iter().chain(first_taps))
+                .indices(&self.index);
             let element = padding.map_or_else(|| source.at(&index), |padding| padding.at(&index));
             Expr::within(&index, source.shape(), element, 0.0)
         })];
         for (dim, transform) in (tile + 1..).zip(transforms) {
             let last = members[members.len() - 1].clone();
-            members.push(graph.compute(DType::F32, last.shape(), |at| transform.input(&at[dim], |n| along(&last, at, dim, n))));
+            members.push(graph.compute(DType::F32, last.shape(), |at| {
+                transform.input(&at[dim], |n| along(&last, at, dim, n))
+            }));
         }
         let (inputs, filter) = (members[members.len() - 1].clone(), self.filter(graph, transforms));
         members.push(graph.compute(DType::F32, &shape(&sizes, &self.column), |at| {
             let (column, front) = at.split_last().expect("there is a column");
             Expr::sum(std::slice::from_ref(self.channel.extent()), |channel| {
-                inputs.at(&[front, channel].concat()) * filter(&front[tile + 1..], &channel[0], column)
+                inputs.at(&[front, channel].concat())
+                    * filter(&front[tile + 1..], &channel[0], column)
             })
         }));
         let mut inner = sizes;
@@ -213,35 +289,76 @@ impl Convolution {
 
         inner[0] = transforms[0].outputs.into();
         let (axes, at) = Expr::axes("i", &shape(&inner, &self.column));
-        let total = transforms[0].output(&at[tile + 1], |n| along(&members[members.len() - 1], &at, tile + 1, n));
+        let total = transforms[0]
+            .output(&at[tile + 1], |n| along(&members[members.len() - 1], &at, tile + 1, n));
         let mut placed = Substitution::of(axes_at(&at, &self.column));
         let reduction = self.stage.value.reduction().expect("it is a contraction");
         let value = placed.apply(&self.stage.value.replace(reduction, &total));
-        let when = self.windows.iter().map(|Window { output, .. }| placed.index(&(output.extent() - output - 1)));
+        let when = self
+            .windows
+            .iter()
+            .map(|Window { output, .. }| placed.index(&(output.extent() - output - 1)));
         let when = when.filter(|condition| !condition.is_non_negative()).collect();
-        let stage = Stage { buffer: id, axes, lookups: Vec::new(), when, store: placed.indices(&self.stage.store), value };
+        let stage = Stage {
+            buffer: id,
+            axes,
+            lookups: Vec::new(),
+            when,
+            store: placed.indices(&self.stage.store),
+            value,
+        };
         graph.redefine(id, Op::Compute(vec![stage], Form::General));
         members.iter().map(|member| member.id).collect()
     }
 
     /// The transformed weight at a position in the tile, a channel and a column. It is an
     /// expression rather than a node, so that it is worked out as it is packed.
-    fn filter(&self, graph: &mut Graph, transforms: &[Transform]) -> impl Fn(&[Index], &Index, &Index) -> Expr + use<> {
-        let taps = transforms.iter().map(|transform| 0..transform.taps).multi_cartesian_product().collect_vec();
-        let rows = transforms.iter().map(|transform| 0..transform.size() as usize).multi_cartesian_product();
+    fn filter(
+        &self,
+        graph: &mut Graph,
+        transforms: &[Transform],
+    ) -> impl Fn(&[Index], &Index, &Index) -> Expr + use<> {
+        let taps = transforms
+            .iter()
+            .map(|transform| 0..transform.taps)
+            .multi_cartesian_product()
+            .collect_vec();
+        let rows = transforms
+            .iter()
+            .map(|transform| 0..transform.size() as usize)
+            .multi_cartesian_product();
         let factors = rows.cartesian_product(&taps).map(|(rows, taps)| {
-            itertools::izip!(transforms, rows, taps).map(|(transform, row, &tap)| transform.filter(row, tap)).product::<f64>() as f32
+            itertools::izip!(transforms, rows, taps)
+                .map(|(transform, row, &tap)| transform.filter(row, tap))
+                .product::<f64>() as f32
         });
-        let shape = transforms.iter().map(|transform| transform.size() as usize).chain([taps.len()]).collect_vec();
-        let factors = graph.constant(Tensor::new(&shape, factors.collect()).expect("there is a factor for each pair"));
+        let shape = transforms
+            .iter()
+            .map(|transform| transform.size() as usize)
+            .chain([taps.len()])
+            .collect_vec();
+        let factors = graph.constant(
+            Tensor::new(&shape, factors.collect()).expect("there is a factor for each pair"),
+        );
 
-        let axes = self.windows.iter().map(|window| &window.tap).chain([&self.channel, &self.column]).cloned().collect_vec();
+        let axes = self
+            .windows
+            .iter()
+            .map(|window| &window.tap)
+            .chain([&self.channel, &self.column])
+            .cloned()
+            .collect_vec();
         let shape = axes.iter().map(|axis| axis.extent().clone()).collect_vec();
-        let moved = |at: &[Index]| Substitution::of(axes.iter().cloned().zip(at.iter().cloned())).apply(&self.weights);
+        let moved = |at: &[Index]| {
+            Substitution::of(axes.iter().cloned().zip(at.iter().cloned())).apply(&self.weights)
+        };
         let weights = graph.compute(DType::F32, &shape, moved);
         move |rows, channel, column| {
             let terms = (0..).zip(&taps).map(|(n, taps)| {
-                let at = taps.iter().map(|&tap| Index::from(tap)).chain([channel.clone(), column.clone()]);
+                let at = taps
+                    .iter()
+                    .map(|&tap| Index::from(tap))
+                    .chain([channel.clone(), column.clone()]);
                 weights.at(&at.collect_vec()) * factors.at(&[rows, &[n.into()]].concat())
             });
             terms.reduce(|sum, term| sum + term).expect("there is a tap")

@@ -29,13 +29,20 @@ impl Transform {
 
     /// The points but one. With `skipped` past the last, which stands for infinity, all of them.
     fn others(self, skipped: usize) -> impl Iterator<Item = f64> {
-        self.points().into_iter().enumerate().filter(move |(n, _)| *n != skipped).map(|(_, point)| point)
+        self.points()
+            .into_iter()
+            .enumerate()
+            .filter(move |(n, _)| *n != skipped)
+            .map(|(_, point)| point)
     }
 
     /// What one tap of the filter contributes to element `row` of the transformed filter.
     pub fn filter(self, row: usize, tap: i64) -> f64 {
         match self.points().get(row) {
-            Some(point) => point.powi(tap as i32) / self.others(row).map(|other| point - other).product::<f64>(),
+            Some(point) => {
+                point.powi(tap as i32)
+                    / self.others(row).map(|other| point - other).product::<f64>()
+            }
             None => f64::from(tap == self.taps - 1),
         }
     }
@@ -45,12 +52,16 @@ impl Transform {
         cases(row, self.size(), |row| {
             let times_root = |polynomial: Vec<f64>, root: f64| {
                 let shifted = std::iter::once(0.0).chain(polynomial.iter().copied());
-                shifted.zip(polynomial.iter().chain([&0.0])).map(|(low, high)| low - root * high).collect()
+                shifted
+                    .zip(polynomial.iter().chain([&0.0]))
+                    .map(|(low, high)| low - root * high)
+                    .collect()
             };
             let coefficients = self.others(row as usize).fold(vec![1.0], times_root);
             // The even and the odd half, each scaled to end in one, are the same for opposite points.
             let halves = [0, 1].into_iter().filter_map(|parity| {
-                let terms = (0..).zip(&coefficients).skip(parity).step_by(2).filter(|(_, c)| **c != 0.0);
+                let terms =
+                    (0..).zip(&coefficients).skip(parity).step_by(2).filter(|(_, c)| **c != 0.0);
                 let scale = *terms.clone().last()?.1;
                 Some((scale, sparse_sum(terms.map(|(n, c)| (c / scale, input(n))))))
             });

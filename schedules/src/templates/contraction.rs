@@ -140,7 +140,11 @@ pub fn schedule(sketch: &mut Sketch, context: &Context) -> Option<Block> {
     // A panel that would crowd the cache is used a slab at a time.
     let slabs =
         if deep { slabs(sketch, &mut loops.depth, l2 / 4 / (width * element)) } else { Vec::new() };
-    let ahead = slabs.last().or(panels.as_ref().filter(|_| panel_count > 1)).or(loops.batch.last()).cloned();
+    let ahead = slabs
+        .last()
+        .or(panels.as_ref().filter(|_| panel_count > 1))
+        .or(loops.batch.last())
+        .cloned();
     let panels = Vec::from_iter(panels);
     let (shared, serial) = match by_rows {
         true => ([&loops.batch[..], &blocks].concat(), panels.clone()),

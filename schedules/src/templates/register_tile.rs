@@ -25,10 +25,10 @@ const MOST_UNKNOWN_ROWS: i64 = 6;
 const MOST_SCATTERED_ROWS: i64 = 8;
 
 /// Cycles for one step of the reduction: two multiply-adds and two loads start in each, and the
-/// second-level cache delivers a vector in every other.
+/// second-level cache keeps up a vector in every two or three.
 fn step_cycles(rows: i64, vectors: i64) -> f64 {
     let (rows, vectors) = (rows as f64, vectors as f64);
-    let bound = [rows * vectors / 2.0, (rows + vectors) / 2.0, 2.0 * vectors, LATENCY]
+    let bound = [rows * vectors / 2.0, (rows + vectors) / 2.0, 2.5 * vectors, LATENCY]
         .into_iter()
         .fold(0.0, f64::max);
     bound + (rows + vectors + 2.0) / 16.0

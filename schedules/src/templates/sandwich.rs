@@ -19,7 +19,8 @@ pub fn filling(kernel: &Kernel) -> Option<usize> {
     let [_, right] = kernel.stages[position].contraction()?;
     let weighted = right.loads().all(|(id, _)| kernel.buffer(id).role == Role::Constant);
     let after = &kernel.stages[position + 1..];
-    (weighted && position > 0 && !after.is_empty() && !after.iter().any(reduces)).then_some(position)
+    (weighted && position > 0 && !after.is_empty() && !after.iter().any(reduces))
+        .then_some(position)
 }
 
 pub fn schedule(kernel: &Kernel, middle: usize, machine: &Machine) -> Vec<Step> {
@@ -30,21 +31,30 @@ pub fn schedule(kernel: &Kernel, middle: usize, machine: &Machine) -> Vec<Step> 
     let mut outer = root.own()[..leading].to_vec();
     let columns = root.own().pop().expect("there are columns");
 
-    let bytes = |stage: &Stage| stage.axes[leading..].iter().map(|axis| axis.extent()).product::<Index>().estimate() * 4;
+    let bytes = |stage: &Stage| {
+        stage.axes[leading..].iter().map(|axis| axis.extent()).product::<Index>().estimate() * 4
+    };
     let row_bytes = bytes(contraction) + bytes(&kernel.stages[middle - 1]);
     let weight_bytes = bytes(contraction) * contraction.reduced_axes()[0].extent().estimate();
     let rows = outer.last().map_or(1, |rows| rows.typical);
-    let by_rows = rows >= ROWS_PER_THREAD * machine.threads as i64 || columns.typical <= 2 * root.lanes();
+    let by_rows =
+        rows >= ROWS_PER_THREAD * machine.threads as i64 || columns.typical <= 2 * root.lanes();
 
     let mut extents: Vec<_> = outer.iter().map(|axis| (axis.var.clone(), 1)).collect();
     let mut within = Vec::new();
     if let Some(axis) = outer.pop() {
         // Weights that do not stay in cache are read again for each block, so blocks are larger.
-        let room = if weight_bytes < machine.l2_bytes * 2 / 3 { machine.l2_bytes / 4 } else { machine.l2_bytes };
+        let room = if weight_bytes < machine.l2_bytes * 2 / 3 {
+            machine.l2_bytes / 4
+        } else {
+            machine.l2_bytes
+        };
         let most = (room / row_bytes / TILE_ROWS).clamp(2, 8) * TILE_ROWS;
         let length = match () {
             () if !by_rows => 8 * TILE_ROWS,
-            () if axis.fixed && rows <= 2 * most * machine.threads as i64 => root.balanced(rows, most + 1),
+            () if axis.fixed && rows <= 2 * most * machine.threads as i64 => {
+                root.balanced(rows, most + 1)
+            }
             () => most,
         };
         extents[leading - 1].1 = length.min(rows);
@@ -53,7 +63,10 @@ pub fn schedule(kernel: &Kernel, middle: usize, machine: &Machine) -> Vec<Step> 
         within.push(block);
     }
     if !by_rows {
-        let vectors = div_ceil(columns.typical, root.lanes() * machine.threads as i64).clamp(2, machine.registers() as i64 / 8 + 1) / 2 * 2;
+        let vectors = div_ceil(columns.typical, root.lanes() * machine.threads as i64)
+            .clamp(2, machine.registers() as i64 / 8 + 1)
+            / 2
+            * 2;
         extents.push((columns.var.clone(), vectors * root.lanes()));
         outer.insert(0, root.split(&columns, vectors * root.lanes()).0);
     }
@@ -81,7 +94,10 @@ pub fn schedule(kernel: &Kernel, middle: usize, machine: &Machine) -> Vec<Step> 
         site.iter().for_each(|site| sketch.push(Action::ComputeAt(site.clone())));
         if is_host {
             let outer = sketch.own()[..leading].to_vec();
-            outer.iter().filter(|_| site.is_none()).for_each(|axis| sketch.mark(Action::Parallel, axis));
+            outer
+                .iter()
+                .filter(|_| site.is_none())
+                .for_each(|axis| sketch.mark(Action::Parallel, axis));
             row = enter(&mut sketch, outer);
         }
         let shares = site.is_none() && (!is_host || leading == 0);
