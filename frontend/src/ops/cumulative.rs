@@ -1,5 +1,6 @@
 //! Running totals along an axis.
 
+use super::elementwise::log1p;
 use super::prelude::*;
 
 pub const OPERATORS: &[Operator] = &[
@@ -61,7 +62,7 @@ fn log_cum_sum_exp(g: &mut Builder, n: &Node) -> Result<Value> {
         let (high, low) = (a.max(&b), a.min(&b));
         // Two equal infinities have no difference, but their sum is plain.
         let gap = high.equals(&low).select(&high.like(0.0), low - &high);
-        high + (gap.exp() + 1.0).log()
+        high + log1p(&gap.exp())
     });
     Ok(g.cast(&totals, x.dtype()))
 }

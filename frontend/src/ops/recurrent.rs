@@ -1,6 +1,7 @@
 //! `RNN`, `GRU` and `LSTM`. Each direction is one product of all the inputs with their weights,
 //! then a loop whose body holds only the product with the hidden state and the gates.
 
+use super::activation::{elu, leaky, relu, sigmoid, softplus};
 use super::cumulative::directed;
 use super::prelude::*;
 use crate::nest::{self, Outcome};
@@ -14,17 +15,17 @@ type Function = fn(Expr, [f64; 2]) -> Expr;
 
 /// Each activation, with the defaults of the parameters that it takes.
 const ACTIVATIONS: &[(&str, &[f64], Function)] = &[
-    ("Sigmoid", &[], |x, _| ((-x).exp() + 1.0).reciprocal()),
+    ("Sigmoid", &[], |x, _| sigmoid(&x)),
     ("Tanh", &[], |x, _| x.tanh()),
-    ("Relu", &[], |x, _| x.max(0.0)),
+    ("Relu", &[], |x, _| relu(&x)),
     ("Affine", &[1.0, 0.0], |x, [alpha, beta]| x * alpha + beta),
-    ("LeakyRelu", &[0.01], |x, [alpha, _]| x.lt(0.0).select(&(&x * alpha), &x)),
+    ("LeakyRelu", &[0.01], |x, [alpha, _]| leaky(&x, &x.like(alpha))),
     ("ThresholdedRelu", &[1.0], |x, [alpha, _]| x.gt(alpha).select(&x, 0.0)),
     ("ScaledTanh", &[1.0, 1.0], |x, [alpha, beta]| (x * beta).tanh() * alpha),
     ("HardSigmoid", &[0.2, 0.5], |x, [alpha, beta]| (x * alpha + beta).max(0.0).min(1.0)),
-    ("Elu", &[1.0], |x, [alpha, _]| x.lt(0.0).select(&((x.exp() - 1.0) * alpha), &x)),
+    ("Elu", &[1.0], |x, [alpha, _]| elu(&x, alpha)),
     ("Softsign", &[], |x, _| &x / (x.abs() + 1.0)),
-    ("Softplus", &[], |x, _| x.max(0.0) + ((-x.abs()).exp() + 1.0).log()),
+    ("Softplus", &[], |x, _| softplus(&x)),
 ];
 
 #[derive(Clone, Copy)]

@@ -1,6 +1,7 @@
 //! Operators that choose elements by their values. A host step finds the positions, and ordinary
 //! kernels prepare its keys and gather its choice.
 
+use super::gather::gather;
 use super::prelude::*;
 use tensor_ir::Var;
 use tensor_ir::plan::{Call, Host};
@@ -38,20 +39,13 @@ fn along_axis_or_flat(g: &mut Builder, n: &Node) -> Result<(Value, usize)> {
     }
 }
 
-/// The slices of `x` along `axis` at a list of `positions`.
-fn slices(g: &mut Builder, x: &Value, axis: usize, positions: &Value) -> Value {
-    g.compute(x.dtype(), &replaced(x.shape(), axis, positions.elements()), |i| {
-        positions.at(&i[axis..=axis]).lookup(&x.shape()[axis], |at| x.at(&replaced(i, axis, at)))
-    })
-}
-
 fn compress(g: &mut Builder, n: &Node) -> Result<Value> {
     let (x, axis) = along_axis_or_flat(g, n)?;
     let condition = n.input(1)?;
     dims::<1>(condition)?;
     let positions = non_zero(g, condition);
     let positions = g.reshape(&positions, &positions.shape()[1..]);
-    Ok(slices(g, &x, axis, &positions))
+    gather(g, &x, &positions, axis)
 }
 
 /// A signed integer that sorts as `x` does. The zeros are equal, and NaN comes last.
@@ -108,7 +102,7 @@ fn unique(g: &mut Builder, n: &Node) -> Result<Vec<Value>> {
     let results = [&groups, length, &groups].map(|size| (DType::I64, vec![size.clone()]));
     let host = Host::Unique { sorted: n.get("sorted", true)? };
     let mut outputs = g.call(Call::Host(host), &[keys], &results, vec![count]);
-    outputs.insert(0, slices(g, &x, axis, &outputs[0]));
+    outputs.insert(0, gather(g, &x, &outputs[0], axis)?);
     Ok(outputs)
 }
 

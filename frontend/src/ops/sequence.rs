@@ -2,6 +2,7 @@
 
 use super::general;
 use super::prelude::*;
+use super::shape::without_axes;
 use crate::scope::Item;
 use crate::sequence::{Members, Sequence};
 
@@ -67,8 +68,7 @@ fn split(g: &mut Builder, n: &Node) -> Result<Vec<Item>> {
     for length in lengths {
         g.require_shape(&[length.clone(), total - &start - &length])?;
         let part = g.narrow(x, axis, &start, &length);
-        let squeezed = [&x.shape()[..axis], &x.shape()[axis + 1..]].concat();
-        parts.push(if squeeze { g.reshape(&part, &squeezed) } else { part });
+        parts.push(if squeeze { without_axes(g, &part, &[axis]) } else { part });
         start = start + length;
     }
     Ok(listed(x.dtype(), parts))
