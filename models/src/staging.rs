@@ -4,12 +4,12 @@ use crate::Result;
 use crate::error::InFile;
 use std::fs;
 use std::path::{Path, PathBuf};
+use tempfile::TempDir;
 
 /// Writes files that share a folder. None is put in place until all have been written in full.
 pub(crate) fn write_whole(files: &[(PathBuf, Vec<u8>)]) -> Result<()> {
     let Some((first, _)) = files.first() else { return Ok(()) };
-    // A private folder, not private files: these keep the permissions that the user's umask gives.
-    let staging = tempfile::tempdir_in(first.parent().unwrap_or(Path::new("."))).in_file(first)?;
+    let staging = folder_beside(first)?;
     let staged = |position: usize| staging.path().join(position.to_string());
     for (position, (path, bytes)) in files.iter().enumerate() {
         fs::write(staged(position), bytes).in_file(path)?;
@@ -18,4 +18,12 @@ pub(crate) fn write_whole(files: &[(PathBuf, Vec<u8>)]) -> Result<()> {
         fs::rename(staged(position), path).in_file(path)?;
     }
     Ok(())
+}
+
+/// A temporary folder whose files can be renamed to `path`. Unlike temporary files, they get the
+/// permissions that the user's umask gives.
+pub(crate) fn folder_beside(path: &Path) -> Result<TempDir> {
+    let folder = path.parent().unwrap_or(Path::new("."));
+    // The library's own message would name the temporary folder.
+    tempfile::tempdir_in(folder).map_err(|error| std::io::Error::from(error.kind())).in_file(path)
 }
