@@ -20,9 +20,6 @@ impl Inputs {
         for argument in &self.inputs {
             tensors.extend(read(argument, subject.model.inputs())?.0);
         }
-        if let Some(name) = tensors.iter().map(|(name, _)| name).duplicates().next() {
-            bail!("input `{name}` is given twice");
-        }
         Ok((!self.inputs.is_empty()).then_some(Feed(tensors)))
     }
 

@@ -22,7 +22,8 @@ const MOST_REDIRECTS: u32 = 5;
 
 /// Fetches a model and the files that hold its weights, unless they are cached. Returns its path.
 pub(crate) fn download(repository: &str, file: &str) -> Result<PathBuf> {
-    let failed = |cause| Error::Download { repository: repository.into(), file: file.into(), cause };
+    let failed =
+        |cause| Error::Download { repository: repository.into(), file: file.into(), cause };
     Repository::new(repository).and_then(|repository| repository.download(file)).map_err(failed)
 }
 
@@ -37,15 +38,18 @@ impl<'a> Repository<'a> {
     fn new(name: &'a str) -> Result<Self, Cause> {
         let path = |name| variable(name).map(PathBuf::from);
         let caches = path("XDG_CACHE_HOME").or_else(|| Some(env::home_dir()?.join(".cache")));
-        let home = path("HF_HOME").or_else(|| Some(caches?.join("huggingface"))).ok_or("set HF_HOME")?;
-        let saved_token = || fs::read_to_string(path("HF_TOKEN_PATH").unwrap_or(home.join("token"))).ok();
+        let home =
+            path("HF_HOME").or_else(|| Some(caches?.join("huggingface"))).ok_or("set HF_HOME")?;
+        let saved_token =
+            || fs::read_to_string(path("HF_TOKEN_PATH").unwrap_or(home.join("token"))).ok();
         let token = variable("HF_TOKEN").or_else(saved_token).map(|token| token.trim().to_owned());
         let endpoint = variable("HF_ENDPOINT").unwrap_or("https://huggingface.co".into());
         let cache = path("HF_HUB_CACHE").unwrap_or(home.join("hub"));
         Ok(Self {
             name,
             endpoint: endpoint.trim_end_matches('/').into(),
-            token: token.filter(|token| !token.is_empty() && !is_on("HF_HUB_DISABLE_IMPLICIT_TOKEN")),
+            token: token
+                .filter(|token| !token.is_empty() && !is_on("HF_HUB_DISABLE_IMPLICIT_TOKEN")),
             cache: cache.join(format!("models--{}", name.replace(['/', '\\'], "--"))),
         })
     }
@@ -68,7 +72,12 @@ impl<'a> Repository<'a> {
     }
 
     /// Completes a snapshot's copy of the model and its weights, calling `obtain` for what it lacks.
-    fn gather(&self, commit: &str, model: &str, obtain: impl Fn(&str, &Path) -> Result<(), Cause>) -> Result<PathBuf, Cause> {
+    fn gather(
+        &self,
+        commit: &str,
+        model: &str,
+        obtain: impl Fn(&str, &Path) -> Result<(), Cause>,
+    ) -> Result<PathBuf, Cause> {
         let place = |file: &str| -> Result<PathBuf, Cause> {
             // The name may come from inside a downloaded model.
             if !Path::new(file).components().all(|part| matches!(part, Component::Normal(_))) {
@@ -76,7 +85,9 @@ impl<'a> Repository<'a> {
             }
             let path = self.cache.join("snapshots").join(commit).join(file);
             if !path.is_file() {
-                obtain(file, &path).map_err(|cause| if file == model { cause } else { format!("{file:?}: {cause}").into() })?;
+                obtain(file, &path).map_err(|cause| {
+                    if file == model { cause } else { format!("{file:?}: {cause}").into() }
+                })?;
             }
             Ok(path)
         };
@@ -95,7 +106,8 @@ impl<'a> Repository<'a> {
         for _ in 0..MOST_REDIRECTS {
             let response = self.request(Method::HEAD, &address, 0)?;
             let header = |name| response.headers().get(name)?.to_str().ok();
-            let is_hash = |text: &&str| !text.is_empty() && text.bytes().all(|c| c.is_ascii_hexdigit());
+            let is_hash =
+                |text: &&str| !text.is_empty() && text.bytes().all(|c| c.is_ascii_hexdigit());
             match (header("x-repo-commit").filter(is_hash), header("location")) {
                 (Some(commit), _) => return Ok(commit.into()),
                 (None, Some(moved)) if moved.starts_with('/') => address = moved.into(),
@@ -106,13 +118,17 @@ impl<'a> Repository<'a> {
     }
 
     fn fetch(&self, commit: &str, file: &str, path: &Path) -> Result<(), Cause> {
-        let body = self.request(Method::GET, &self.address(commit, file), MOST_REDIRECTS)?.into_body();
+        let body =
+            self.request(Method::GET, &self.address(commit, file), MOST_REDIRECTS)?.into_body();
         let style = ProgressStyle::with_template("{msg} {wide_bar} {bytes}/{total_bytes} {eta}")?;
         let bar = match body.content_length() {
             Some(length) if !is_on("HF_HUB_DISABLE_PROGRESS_BARS") => ProgressBar::new(length),
             _ => ProgressBar::hidden(),
         };
-        let bar = bar.with_style(style).with_message(format!("{file:?}")).with_finish(ProgressFinish::AndClear);
+        let bar = bar
+            .with_style(style)
+            .with_message(format!("{file:?}"))
+            .with_finish(ProgressFinish::AndClear);
 
         create_parent(path)?;
         let staging = staging::folder_beside(path)?;
@@ -122,27 +138,36 @@ impl<'a> Repository<'a> {
     }
 
     fn address(&self, revision: &str, file: &str) -> String {
-        utf8_percent_encode(&format!("/{}/resolve/{revision}/{file}", self.name), ESCAPED).to_string()
+        utf8_percent_encode(&format!("/{}/resolve/{revision}/{file}", self.name), ESCAPED)
+            .to_string()
     }
 
-    fn request(&self, method: Method, address: &str, redirects: u32) -> Result<Response<Body>, Cause> {
+    fn request(
+        &self,
+        method: Method,
+        address: &str,
+        redirects: u32,
+    ) -> Result<Response<Body>, Cause> {
         let seconds = variable("HF_HUB_DOWNLOAD_TIMEOUT").and_then(|text| text.parse().ok());
         let patience = Some(Duration::from_secs(seconds.unwrap_or(30u32).into()));
         // This fails only if a provider is installed already.
+        #[allow(deprecated, reason = "the other provider takes minutes to build")]
         let _ = rustls::crypto::ring::default_provider().install_default();
         let config = Agent::config_builder()
             .tls_config(TlsConfig::builder().root_certs(RootCerts::PlatformVerifier).build())
             .max_redirects(redirects)
             .redirect_auth_headers(RedirectAuthHeaders::SameHost)
             .timeout_connect(patience)
-            .timeout_recv_response(patience);
-        let mut request = Request::builder().method(method).uri(format!("{}{address}", self.endpoint));
+            .timeout_per_read(patience);
+        let mut request =
+            Request::builder().method(method).uri(format!("{}{address}", self.endpoint));
         if let Some(token) = &self.token {
             request = request.header("authorization", format!("Bearer {token}"));
         }
         config.build().new_agent().run(request.body(())?).map_err(|error| match error {
             ureq::Error::StatusCode(status @ (401 | 403 | 404)) => {
-                format!("there is no such file, or it needs an HF_TOKEN (HTTP status {status})").into()
+                format!("there is no such file, or it needs an HF_TOKEN (HTTP status {status})")
+                    .into()
             }
             error => error.into(),
         })

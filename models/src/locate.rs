@@ -31,10 +31,18 @@ pub fn locate(path: &Path, options: &Options, inputs: &Feed) -> Result<Option<De
         Ok(Feed::named(compiled.outputs(), compiled.run(&inputs.views())?))
     };
     let oracle = run(Target::Interpreter, used_results(&nodes, &nodes, &results))?;
+    bisect(&nodes, &results, &oracle, |outputs| run(options.target, outputs))
+}
+
+fn bisect(
+    nodes: &[NodeProto],
+    results: &[&String],
+    oracle: &Feed,
+    compute: impl Fn(Vec<String>) -> Result<Feed>,
+) -> Result<Option<Departure>> {
     let mismatch_at = |cut: usize| -> Result<Option<Mismatch>> {
-        let crossing = used_results(&nodes[..cut], &nodes[cut..], &results);
-        let got =
-            if crossing.is_empty() { Feed::default() } else { run(options.target, crossing)? };
+        let crossing = used_results(&nodes[..cut], &nodes[cut..], results);
+        let got = if crossing.is_empty() { Feed::default() } else { compute(crossing)? };
         let mut pairs =
             got.iter().rev().filter_map(|(name, got)| Some((name, got, oracle.get(name)?)));
         Ok(pairs.find_map(|(name, got, want)| Tolerance::Scaled.check(name, got, want).err()))
@@ -59,4 +67,36 @@ fn used_results(producers: &[NodeProto], users: &[NodeProto], results: &[&String
     let used: HashSet<_> = read.chain(results.iter().copied()).collect();
     let produced = producers.iter().flat_map(|node| &node.output);
     produced.filter(|name| !name.is_empty() && used.contains(name)).cloned().collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use tilewright::Tensor;
+
+    #[test]
+    fn a_fault_is_found_wherever_it_is_among_two_interleaved_chains() {
+        const NODES: usize = 9;
+        let node = |position: usize| NodeProto {
+            input: position.checked_sub(2).iter().map(usize::to_string).collect(),
+            output: vec![position.to_string()],
+            ..Default::default()
+        };
+        let nodes = (0..NODES).map(node).collect_vec();
+        let results = [&nodes[NODES - 2].output[0], &nodes[NODES - 1].output[0]];
+        let compute = |fault: usize, names: Vec<String>| {
+            let tensor = |name: String| {
+                let position: usize = name.parse().unwrap();
+                let tainted = position >= fault && position % 2 == fault % 2;
+                (name, Tensor::new(&[], vec![tainted]).unwrap())
+            };
+            Feed(names.into_iter().map(tensor).collect())
+        };
+        let oracle = compute(NODES, used_results(&nodes, &nodes, &results));
+        for fault in 0..=NODES {
+            let found =
+                bisect(&nodes, &results, &oracle, |names| Ok(compute(fault, names))).unwrap();
+            assert_eq!(found.map(|departure| departure.position), (fault < NODES).then_some(fault));
+        }
+    }
 }

@@ -1,0 +1,11 @@
+//! The command as its users meet it: arguments and files in; text, files and an exit status out.
+
+mod bench;
+mod errors;
+mod files;
+mod fixtures;
+mod folders;
+#[cfg(feature = "hub")]
+mod hub;
+mod listings;
+mod shell;
