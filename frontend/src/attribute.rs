@@ -64,6 +64,11 @@ impl<'a> Node<'a> {
         self.attribute(name)?.ok_or_else(|| invalid!("the attribute {name:?} is missing"))
     }
 
+    /// A required attribute that must be a positive number.
+    pub fn count(&self, name: &str) -> Result<i64> {
+        crate::sizes::count(name, self.required(name)?)
+    }
+
     /// The meaning of a string attribute. The first option is the default.
     pub fn choice<T: Copy>(&self, name: &str, options: &[(&'a str, T)]) -> Result<T> {
         let given = self.get(name, options[0].0)?;

@@ -138,6 +138,12 @@ impl Builder {
         self.indices(value)
     }
 
+    /// As [`Self::pinned_indices`], for a value with one element.
+    pub fn pinned_index(&mut self, value: &Value) -> Result<Index> {
+        self.single(value)?;
+        Ok(self.pinned_indices(value)?.remove(0))
+    }
+
     fn check_list(&self, value: &Value) -> Result<()> {
         ensure!(
             value.dtype().is_integer(),

@@ -56,7 +56,7 @@ fn operand(g: &mut Builder, n: &Node, position: usize, transposed: &str) -> Resu
     Ok(g.transpose(x, &order))
 }
 
-fn gemm(g: &mut Builder, n: &Node) -> Result<Value> {
+pub fn gemm(g: &mut Builder, n: &Node) -> Result<Value> {
     let (a, b) = (operand(g, n, 0, "transA")?, operand(g, n, 1, "transB")?);
     dims::<2>(&b)?;
     let (alpha, beta) = (n.get("alpha", 1.0)?, n.get("beta", 1.0)?);
@@ -71,7 +71,7 @@ fn gemm(g: &mut Builder, n: &Node) -> Result<Value> {
     Ok(g.compute(a.dtype(), product.shape(), |i| product.at(i) + addend.broadcast_at(i)))
 }
 
-fn scaled(g: &mut Builder, x: &Value, factor: f64) -> Value {
+pub fn scaled(g: &mut Builder, x: &Value, factor: f64) -> Value {
     let dtype = x.dtype().register();
     let exact = dtype.is_float() || factor.fract() == 0.0;
     match factor {

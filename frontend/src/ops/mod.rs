@@ -4,28 +4,45 @@
 //! range and its expressions well typed, since the model may be malformed.
 
 mod activation;
+mod attention;
 mod cast;
+mod columns;
 mod control;
 mod conv;
 mod cumulative;
 mod determinant;
+mod einsum;
 mod elementwise;
+mod fourier;
 mod gather;
 mod generate;
+mod gguf;
+mod heads;
+mod integer;
+mod interpolate;
 mod logic;
 mod matmul;
+mod microsoft;
 mod movement;
 mod normalization;
+mod packing;
 mod pool;
+mod quantize;
 mod random;
 mod recurrent;
 mod reduce;
+mod region;
+mod resize;
+mod rotary;
+mod sample;
 mod scatter;
 mod select;
 mod sequence;
 mod shape;
 mod slice;
 mod softmax;
+mod spectral;
+mod stateful;
 mod window;
 
 /// What every family uses.
@@ -73,6 +90,24 @@ const FAMILIES: &[&[Operator]] = &[
     scatter::OPERATORS,
     select::OPERATORS,
     sequence::OPERATORS,
+    attention::OPERATORS,
+    columns::OPERATORS,
+    einsum::OPERATORS,
+    fourier::OPERATORS,
+    gguf::OPERATORS,
+    integer::OPERATORS,
+    packing::OPERATORS,
+    quantize::OPERATORS,
+    region::OPERATORS,
+    resize::OPERATORS,
+    rotary::OPERATORS,
+    sample::OPERATORS,
+    spectral::OPERATORS,
+    stateful::OPERATORS,
+    microsoft::attention::OPERATORS,
+    microsoft::blocks::OPERATORS,
+    microsoft::fused::OPERATORS,
+    microsoft::quantized::OPERATORS,
 ];
 
 const STANDARD: &str = "";
