@@ -4,7 +4,7 @@ use crate::error::{Error, Fault, Result, ensure, unsupported};
 use crate::sizes::replaced;
 use graph::{Graph, Value};
 use itertools::Itertools;
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 use std::ops::{Deref, DerefMut};
 use tensor_ir::{Binary, DType, Expr, Index, Scalar, Tensor, Var};
 
@@ -18,6 +18,8 @@ pub struct Builder {
     pub counters: Vec<Value>,
     /// The conditions that the graph already checks.
     pub required: FxHashSet<Index>,
+    /// What pairs of sizes from data broadcast to.
+    pub broadcasts: FxHashMap<[Index; 2], Index>,
     /// The sizes that the shapes of the model's inputs bind. All others come from data.
     input_sizes: FxHashSet<Var>,
     /// The model's inputs that are small enough to be pinned to a value.

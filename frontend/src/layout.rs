@@ -5,6 +5,7 @@ use crate::builder::Builder;
 use crate::error::{Result, unsupported};
 use crate::scope::Item;
 use crate::sequence::{Members, Packed, Sequence, agreed};
+use crate::sizes::TYPICAL_LENGTH;
 use graph::Value;
 use tensor_ir::{DType, Index, Var};
 
@@ -50,8 +51,7 @@ impl Boundary {
 
 /// A new size, which is added to `binds`.
 pub fn varying(binds: &mut Vec<Var>) -> Index {
-    const TYPICAL: i64 = 32;
-    let size = Var::size("varying", TYPICAL);
+    let size = Var::size("varying", TYPICAL_LENGTH);
     binds.push(size.clone());
     Index::from(&size)
 }

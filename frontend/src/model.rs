@@ -4,7 +4,7 @@ use crate::builder::Builder;
 use crate::error::{Error, Result, ensure, invalid, unsupported};
 use crate::proto::{Dimension, GraphProto, ModelProto, ValueInfoProto};
 use crate::scope::{Item, Scope};
-use crate::sizes::check_limits;
+use crate::sizes::{TYPICAL_LENGTH, check_limits};
 use crate::tensors::element_type;
 use crate::{external, ops, order};
 use bytes::Bytes;
@@ -180,7 +180,7 @@ impl<'a> Binder<'a> {
 
     fn size(&mut self, g: &mut Builder, port: &Port, dims: &'a [Dim], axis: usize) -> Index {
         // The first axis is usually a batch, and any other a length.
-        let typical = if axis == 0 { 1 } else { 128 };
+        let typical = if axis == 0 { 1 } else { TYPICAL_LENGTH };
         let mut variable = |name: &str| g.input_size(Var::size(name, typical));
         match &dims[axis] {
             Dim::Fixed(size) => fixed(*size),

@@ -93,19 +93,19 @@ impl Packed {
     }
 
     /// Where the member at `position` starts in the data.
-    fn start(&self, g: &mut Builder, position: &Index) -> Result<Index> {
+    fn start(&self, g: &mut Builder, position: &Index) -> Index {
         if position == self.length() {
-            return Ok(self.data.elements());
+            return self.data.elements();
         }
         if let Some(each) = self.shared.iter().cloned().product::<Option<Index>>() {
-            return Ok(position * each);
+            return position * each;
         }
         let sizes = |member: &Index| {
             (0..self.shared.len()).map(|axis| self.size(member, axis)).collect_vec()
         };
         let elements =
             |r: &[Index]| sizes(&r[0]).into_iter().fold(Expr::index(1), |all, size| all * size);
-        read_size(g, Expr::sum(std::slice::from_ref(position), elements))
+        g.data_size(Expr::sum(std::slice::from_ref(position), elements))
     }
 
     /// The elements of the data from `start` up to `end`.
@@ -116,10 +116,10 @@ impl Packed {
 
     pub fn member(&self, g: &mut Builder, position: &Index) -> Result<Value> {
         let size = |(axis, shared): (usize, &Option<Index>)| {
-            shared.clone().map_or_else(|| read_size(g, self.size(position, axis)), Ok)
+            shared.clone().unwrap_or_else(|| g.data_size(self.size(position, axis)))
         };
-        let shape: Vec<_> = self.shared.iter().enumerate().map(size).try_collect()?;
-        let start = self.start(g, position)?;
+        let shape = self.shared.iter().enumerate().map(size).collect_vec();
+        let start = self.start(g, position);
         let elements = self.elements(g, &start, &(&start + shape.iter().product::<Index>()))?;
         Ok(g.reshape(&elements, &shape))
     }
@@ -127,7 +127,7 @@ impl Packed {
     /// The members before `from`, then those of `new`, then those from `to` on.
     pub fn splice(&self, g: &mut Builder, [from, to]: [&Index; 2], new: &Self) -> Result<Self> {
         let shared = agreed(&self.shared, &new.shared)?;
-        let (cut, resumed) = (self.start(g, from)?, self.start(g, to)?);
+        let (cut, resumed) = (self.start(g, from), self.start(g, to));
         let front = self.elements(g, &0.into(), &cut)?;
         let back = self.elements(g, &resumed, &self.data.elements())?;
         let data = g.concat(&[&front, &new.data, &back], 0)?;
@@ -142,8 +142,7 @@ impl Packed {
             return Ok(size.clone());
         }
         let extreme = |op| Expr::reduce(op, &self.shapes.shape()[..1], |r| self.size(&r[0], axis));
-        let (least, most) =
-            (read_size(g, extreme(Binary::Min))?, read_size(g, extreme(Binary::Max))?);
+        let (least, most) = (g.data_size(extreme(Binary::Min)), g.data_size(extreme(Binary::Max)));
         g.same_size(&least, &most)
     }
 
@@ -167,7 +166,7 @@ impl Packed {
         }
         let members = &self.shapes.shape()[..1];
         let size = |other| match other == axis {
-            true => read_size(g, Expr::sum(members, |r| self.size(&r[0], axis))),
+            true => Ok(g.data_size(Expr::sum(members, |r| self.size(&r[0], axis)))),
             false => self.common_size(g, other),
         };
         let shape: Vec<_> = (0..self.shared.len()).map(size).try_collect()?;
@@ -199,12 +198,4 @@ impl Packed {
         );
         Ok(g.reshape(&joined, &shape))
     }
-}
-
-/// A size that the model computes as it runs.
-fn read_size(g: &mut Builder, size: Expr) -> Result<Index> {
-    let size = g.compute(DType::I64, &[], |_| size);
-    let mut size = g.indices(&size)?;
-    g.require_shape(&size)?;
-    Ok(size.remove(0))
 }

@@ -8,11 +8,14 @@ use crate::builder::Builder;
 use crate::error::{Result, ensure, invalid, unsupported};
 use graph::Value;
 use itertools::Itertools;
-use tensor_ir::Index;
 use tensor_ir::plan::MAX_ELEMENTS;
+use tensor_ir::{DType, Expr, Index};
 
 /// The most axes that a tensor may have.
 pub const MAX_RANK: usize = 16;
+
+/// What cost estimates assume of a length that is not known.
+pub const TYPICAL_LENGTH: i64 = 128;
 
 /// No size comes near this, and a sum of a few such numbers does not overflow.
 pub const TAME: i64 = 1 << 40;
@@ -150,7 +153,10 @@ impl Builder {
     }
 
     /// The shape to which all of `shapes` broadcast. [`Self::stretch`] checks that each one does.
-    pub fn broadcast_shape<'s>(&self, shapes: impl IntoIterator<Item = &'s [Index]>) -> Vec<Index> {
+    pub fn broadcast_shape<'s>(
+        &mut self,
+        shapes: impl IntoIterator<Item = &'s [Index]>,
+    ) -> Vec<Index> {
         let mut result = Vec::<Index>::new();
         for shape in shapes {
             let missing = shape.len().saturating_sub(result.len());
@@ -162,15 +168,34 @@ impl Builder {
         result
     }
 
-    fn broadcast_size(&self, a: &Index, b: &Index) -> Index {
+    fn broadcast_size(&mut self, a: &Index, b: &Index) -> Index {
         match () {
             () if a == b || *b == 1 => a.clone(),
             () if *a == 1 => b.clone(),
-            // The greater, except that one gives way to zero.
-            () if self.is_from_data(a) && self.is_from_data(b) => {
-                a.greater(b) * a.lesser(b).lesser(1)
-            }
+            () if self.is_from_data(a) && self.is_from_data(b) => self.broadcast_data_size(a, b),
             () => self.simpler(a, b).clone(),
+        }
+    }
+
+    /// The greater, except that one gives way to zero. It is a variable of its own, or else each
+    /// broadcast in a chain would double the length of the formula.
+    fn broadcast_data_size(&mut self, a: &Index, b: &Index) -> Index {
+        let pair = |a: &Index, b: &Index| [a.min(b).clone(), a.max(b).clone()];
+        if let Some(size) = self.broadcasts.get(&pair(a, b)) {
+            return size.clone();
+        }
+        let size = self.data_size(Expr::index(a.greater(b) * a.lesser(b).lesser(1)));
+        let settled = [pair(a, b), pair(a, &size), pair(b, &size)];
+        self.broadcasts.extend(settled.map(|pair| (pair, size.clone())));
+        size
+    }
+
+    /// A size that the model computes as it runs. A negative one counts as zero.
+    pub fn data_size(&mut self, size: Expr) -> Index {
+        let size = self.compute(DType::I64, &[], |_| size.cast(DType::I64).larger(0));
+        match self.known(&size).and_then(|known| known[0].as_constant()) {
+            Some(fixed) => fixed.into(),
+            None => self.read_size(&size, TYPICAL_LENGTH),
         }
     }
 

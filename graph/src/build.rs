@@ -206,6 +206,13 @@ impl Graph {
         Some(elements)
     }
 
+    /// A new size that is bound to an `int64` scalar, which must not be negative.
+    pub fn read_size(&mut self, value: &Value, typical: i64) -> Index {
+        let size = Var::size(&format!("size{}", value.id.0), typical);
+        self.push(DType::Bool, &[], Op::Read { tensor: value.id, binds: vec![size.clone()] });
+        Index::from(&size)
+    }
+
     /// Control flow or a host step. Each of `binds` is a whole dimension of one of the `results`.
     pub fn call(
         &mut self,

@@ -55,14 +55,11 @@ fn range(g: &mut Builder, n: &Node) -> Result<Value> {
         let count = ((end - &first) * step.signum()).div_ceil(step.saturating_abs()).greater(0);
         return g.checked(dtype, &[count], |i| Expr::index(&i[0] * step + first));
     }
-    let count = g.compute(DType::I64, &[], |_| {
-        let wide = if dtype.is_float() { DType::F64 } else { DType::I64 };
-        let span = (limit.cast(wide) - start.cast(wide)).cast(DType::F64);
-        // Rounding the quotient to the inputs' precision makes 0.3 / 0.1 three steps.
-        let precision = if dtype.is_float() { dtype.register() } else { DType::F64 };
-        (span / delta.cast(DType::F64)).cast(precision).ceil()
-    });
-    let count = g.indices(&count)?[0].greater(0);
+    let wide = if dtype.is_float() { DType::F64 } else { DType::I64 };
+    let span = (limit.cast(wide) - start.cast(wide)).cast(DType::F64);
+    // Rounding the quotient to the inputs' precision makes 0.3 / 0.1 three steps.
+    let precision = if dtype.is_float() { dtype.register() } else { DType::F64 };
+    let count = g.data_size((span / delta.cast(DType::F64)).cast(precision).ceil());
     g.checked(dtype, &[count], |i| Expr::index(&i[0]).cast(start.dtype()) * delta + &start)
 }
 
