@@ -115,6 +115,12 @@ impl Domain {
         Self { loops, axes: axes.collect(), spans, extents }
     }
 
+    /// For each axis that is too short to depend on a loop, the condition that it is not empty.
+    pub fn unlooped(&self) -> impl Iterator<Item = Index> {
+        let fixed = self.spans.iter().zip(&self.axes).filter(|(span, axis)| span.start == **axis);
+        fixed.map(|(span, _)| &span.extent - 1)
+    }
+
     /// Inclusive bounds on each axis within one iteration of the loop at `depth`.
     pub fn bounds(&self, arranged: &Arranged, depth: usize) -> Vec<[Index; 2]> {
         let point = |index: Index| Some([index.clone(), index]);

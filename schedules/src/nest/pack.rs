@@ -39,6 +39,11 @@ impl Builder<'_> {
         if around.iter().any(|l| l.most == 0) {
             return;
         }
+        let dtype = match factor.kind() {
+            Kind::Load(buffer, _) => self.dtype(*buffer),
+            _ => factor.dtype(),
+        };
+        let factor = Expr::guard(self.domains[&position].unlooped(), factor, 0.0);
         let mut loops: Vec<Loop> = Vec::new();
         for candidate in around.into_iter().rev() {
             let bounds_another = loops.iter().any(|l| l.var.extent().mentions(&candidate.var));
@@ -46,10 +51,6 @@ impl Builder<'_> {
                 loops.insert(0, Loop { reduces: false, cuts: Vec::new(), ..candidate });
             }
         }
-        let dtype = match factor.kind() {
-            Kind::Load(buffer, _) => self.dtype(*buffer),
-            _ => factor.dtype(),
-        };
         let name = format!("{}.{side:?}", self.arrangement.stages[position].name).to_lowercase();
         let shape = loops.iter().map(|l| l.most.clone()).collect();
         let buffer =
