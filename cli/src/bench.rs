@@ -2,7 +2,7 @@
 
 use crate::inputs::Inputs;
 use crate::options::{Compilation, MODEL_HELP, one_of};
-use crate::{exit_code, text};
+use crate::{complain, exit_code, text};
 use anyhow::{Result, anyhow};
 use itertools::Itertools;
 use models::Source;
@@ -28,9 +28,10 @@ pub struct Bench {
     models: Vec<Selection>,
     #[command(flatten)]
     inputs: Inputs,
-    /// The runtimes to compare with [default: all]
+    /// The runtimes to compare with
     #[arg(long, value_name = "PEERS", value_delimiter = ',', value_parser = one_of(&Runtime::PEERS))]
-    against: Option<Vec<Runtime>>,
+    #[arg(default_values_t = Runtime::PEERS)]
+    against: Vec<Runtime>,
     /// A Python environment with onnxruntime and openvino [default: $TILEWRIGHT_VENV, else python3's]
     #[arg(long, value_name = "DIR")]
     venv: Option<PathBuf>,
@@ -68,20 +69,17 @@ fn seconds(text: &str) -> Result<Duration> {
 
 impl Bench {
     pub fn execute(self, out: &mut impl Write) -> Result<ExitCode> {
-        let options = self.compilation.options();
-        let peers =
-            self.against.unwrap_or(Runtime::PEERS.into()).into_iter().unique().collect_vec();
-        let venv = self.venv.or_else(|| env::var_os("TILEWRIGHT_VENV").map(PathBuf::from));
+        let peers = self.against.iter().copied().unique().collect_vec();
+        let venv = self.venv.clone().or_else(|| env::var_os("TILEWRIGHT_VENV").map(PathBuf::from));
         let worker = vec![env::current_exe()?.into(), WORKER.into()];
-        let bench = bench::Bench::new(worker, options.clone(), &peers, venv.as_deref());
+        let bench = bench::Bench::new(worker, self.compilation.options(), &peers, venv.as_deref());
 
-        let mut reports = Vec::new();
+        let (mut reports, mut all_opened) = (Vec::new(), true);
         for Selection { sources, budget } in &self.models {
             for source in sources {
-                let subject = source.open()?;
-                for workload in Workload::all(&subject, self.inputs.given(&subject)?, &options)? {
-                    let report =
-                        bench.measure(&subject, &workload, self.seconds.unwrap_or(*budget))?;
+                let measured = self.measure(&bench, source, self.seconds.unwrap_or(*budget));
+                all_opened &= measured.is_ok();
+                for report in measured.inspect_err(complain).unwrap_or_default() {
                     if !self.json {
                         print_report(out, &report)?;
                     }
@@ -95,14 +93,33 @@ impl Bench {
         } else if reports.len() > 1 {
             print_summary(out, &reports, &summary)?;
         }
-        Ok(exit_code(reports.iter().all(|report| report.timing(Runtime::Tilewright).is_some())))
+        let all_timed = reports.iter().all(|report| report.timing(Runtime::Tilewright).is_some());
+        Ok(exit_code(all_opened && all_timed))
+    }
+
+    fn measure(
+        &self,
+        bench: &bench::Bench,
+        source: &Source,
+        budget: Duration,
+    ) -> Result<Vec<Report>> {
+        let subject = source.open()?;
+        let workloads = Workload::all(
+            &subject,
+            self.inputs.given(&subject)?,
+            &self.compilation.options().dims,
+        )?;
+        Ok(workloads
+            .iter()
+            .map(|workload| bench.measure(&subject, workload, budget))
+            .try_collect()?)
     }
 }
 
 fn print_report(out: &mut impl Write, report: &Report) -> Result<()> {
-    let shape =
-        report.inputs.first().map(|(_, shape)| format!("input {shape:?}, ")).unwrap_or_default();
-    writeln!(out, "{} ({shape}{} threads)", text::line(&report.workload), report.threads)?;
+    let shape = cell(report.inputs.first(), |(_, shape)| format!("{shape:?}"));
+    let (name, threads) = (text::line(&report.workload), report.threads);
+    writeln!(out, "{name} (first input: {shape}, threads: {threads})")?;
     let fastest = report.fastest_peer.and_then(|peer| report.timing(peer));
     let row = |&Row { runtime, timing, error, ref problem }: &Row| {
         [

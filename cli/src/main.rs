@@ -47,10 +47,15 @@ fn main() -> ExitCode {
     outcome.unwrap_or_else(|error| {
         // A reader such as `head` has had all that it wanted, and needs no message.
         if error.downcast_ref().map(io::Error::kind) != Some(io::ErrorKind::BrokenPipe) {
-            let _ = writeln!(io::stderr(), "error: {}", text::lines(&error));
+            complain(&error);
         }
         ExitCode::FAILURE
     })
+}
+
+fn complain(error: &anyhow::Error) {
+    // If standard error is closed too, there is nobody left to tell.
+    let _ = writeln!(io::stderr(), "error: {}", text::lines(error));
 }
 
 fn exit_code(success: bool) -> ExitCode {

@@ -20,6 +20,12 @@ fn each_data_set_is_checked_before_it_is_timed() {
     assert!(wrong["problem"].as_str().unwrap().contains("is 15.0, expected 16.0"));
 }
 
+#[test]
+fn a_model_that_cannot_be_opened_does_not_stop_the_others() {
+    let bench = format!("bench absent.onnx op:relu,m=2,n=3 {BRIEFLY}");
+    Shell::new().says(1, &bench, &["error: absent.onnx", "op:relu,m=2,n=3 (first input: [2, 3]"]);
+}
+
 #[cfg(feature = "peers")]
 #[test]
 fn tract_is_built_in_and_absent_peers_say_how_to_get_them() {

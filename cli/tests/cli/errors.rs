@@ -28,7 +28,7 @@ fn each_refused_file_is_named_with_its_fault() {
             &["../weights_one_level_up.bin", "fc.weight", "leaves"],
         ),
         ("unknown_op_and_domain.onnx", &["Swizzle_0", "FancyPool_1", "com.example"]),
-        ("graph_with_cycle.onnx", &["has a cycle"]),
+        ("graph_with_cycle.onnx", &["Relu_1", "on a cycle"]),
         ("undefined_input_name.onnx", &["Add_0", "bais"]),
         ("initializer_size_mismatch.onnx", &["fc.weight", "[16, 8]", "512", "256"]),
         ("constantofshape_absurd_size.onnx", &["ConstantOfShape_0", "[100000, 100000, 100000]"]),

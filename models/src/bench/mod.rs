@@ -16,7 +16,7 @@ pub use serve::serve;
 
 use crate::compare::relative_error;
 use crate::error::InFile;
-use crate::{DataSet, Feed, Mismatch, Result, Subject, Tolerance, onnx_file};
+use crate::{DataSet, Feed, Mismatch, Result, Sizes, Subject, Tolerance, onnx_file};
 use std::ffi::OsString;
 use std::fs::File;
 use std::num::NonZeroUsize;
@@ -51,7 +51,7 @@ pub struct Workload {
 
 impl Workload {
     /// The given inputs, or else each of the subject's data sets, or else seeded inputs.
-    pub fn all(subject: &Subject, given: Option<Feed>, options: &Options) -> Result<Vec<Self>> {
+    pub fn all(subject: &Subject, given: Option<Feed>, sizes: &Sizes) -> Result<Vec<Self>> {
         let alone = |inputs| Ok(vec![Self { name: subject.name.clone(), inputs, expected: None }]);
         let recorded = |data_set: &DataSet| {
             Ok(Self {
@@ -63,7 +63,7 @@ impl Workload {
         };
         match given {
             Some(inputs) => alone(inputs),
-            None if subject.data_sets.is_empty() => alone(subject.sample(&options.dims)?),
+            None if subject.data_sets.is_empty() => alone(subject.sample(sizes)?),
             None => subject.data_sets.iter().map(recorded).collect(),
         }
     }
@@ -110,11 +110,7 @@ impl Bench {
         };
         let mut entrants: Vec<_> = self.runtimes.iter().map(enter).collect();
 
-        let first_peer =
-            || entrants.iter().skip(1).flatten().next().map(|peer| peer.results.clone());
-        if let Some(expected) = workload.expected.clone().or_else(first_peer) {
-            advance(&mut entrants, |entrant| entrant.judge(&expected, subject.tolerance));
-        }
+        judge(&mut entrants, workload.expected.as_ref(), subject.tolerance);
         for _ in 1..STARTS {
             advance(&mut entrants, |entrant| entrant.start_again(&self.worker, budget));
         }
@@ -138,6 +134,23 @@ fn warm_page_cache(model: &Path) -> Result<()> {
         io::copy(&mut File::open(&path).in_file(&path)?, &mut io::sink()).in_file(&path)?;
     }
     Ok(())
+}
+
+/// Checks every runtime against the expected results, or else against the first peer's.
+fn judge(entrants: &mut [Result<Entrant, String>], expected: Option<&Feed>, tolerance: Tolerance) {
+    let first_peer = entrants.iter().skip(1).flatten().next();
+    let (expected, witness) = match (expected, first_peer) {
+        (Some(expected), _) => (expected.clone(), None),
+        (None, Some(peer)) => (peer.results.clone(), Some(peer.job.runtime)),
+        (None, None) => return,
+    };
+    advance(entrants, |entrant| {
+        if witness == Some(entrant.job.runtime) {
+            Ok(())
+        } else {
+            entrant.judge(&expected, tolerance)
+        }
+    });
 }
 
 /// Takes a step with each runtime that is still in the running. One that fails drops out.
