@@ -37,6 +37,6 @@ pub use compiled::Compiled;
 pub use error::Error;
 pub use frontend::{Dim, Port};
 pub use model::Model;
-pub use options::{Options, Stage, Target};
+pub use options::{Options, Precision, Stage, Target};
 pub use runtime::KernelTime;
 pub use tensor_ir::{DType, Element, Tensor, TensorError, View, ViewMut};

@@ -1,6 +1,7 @@
 //! What a user can choose, and how each choice is spelled.
 
 use crate::Error;
+use graph::Algorithms;
 use itertools::Itertools;
 use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
@@ -15,6 +16,7 @@ pub struct Options {
     /// By default, as many as there are cores that the process may use.
     pub threads: Option<NonZeroUsize>,
     pub target: Target,
+    pub precision: Precision,
     /// Fixes named sizes of the inputs, such as `batch`. Other sizes may differ in every run.
     pub dims: BTreeMap<String, usize>,
     /// The tensors to return in place of the model's own outputs, unless this is empty.
@@ -26,10 +28,17 @@ impl Options {
         self.threads.or_else(|| thread::available_parallelism().ok()).unwrap_or(NonZeroUsize::MIN)
     }
 
+    pub(crate) fn algorithms(&self) -> Algorithms {
+        match self.precision {
+            Precision::F32 => Algorithms::Fastest,
+            Precision::I16 => Algorithms::I16,
+        }
+    }
+
     /// The machine to write code for. The interpreter needs none.
     pub(crate) fn machine(&self, threads: usize) -> Result<Option<Machine>, Error> {
         let isa = match self.target {
-            Target::Host => Isa::host(),
+            Target::Host => return Ok(Some(Machine::host(threads))),
             Target::X86V3 => Isa::Avx2,
             Target::X86V4 => Isa::Avx512,
             Target::Portable => Isa::Portable,
@@ -56,6 +65,17 @@ pub enum Target {
     Portable,
     /// None: the model is evaluated node by node, very slowly, as a reference for the others.
     Interpreter,
+}
+
+/// How the products of floats in matrix products, convolutions and attention are taken.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Precision {
+    /// As the model says.
+    #[default]
+    F32,
+    /// On x86, with each row scaled and rounded to 16-bit integers, at up to twice the speed. The
+    /// relative error of a product is about 2e-4, and grows as the root of its length.
+    I16,
 }
 
 /// A form that a model takes on its way to machine code. See [`crate::Model::inspect`].
@@ -113,6 +133,7 @@ spellings! {
     Target, "target":
     Host "host", X86V3 "x86-64-v3", X86V4 "x86-64-v4", Portable "portable", Interpreter "interpreter"
 }
+spellings! { Precision, "precision": F32 "f32", I16 "i16" }
 spellings! {
     Stage, "stage":
     Graph "graph", Dot "dot", Fused "fused", Compute "compute", Schedule "schedule", Loops "loops",

@@ -22,7 +22,8 @@ const MOST_VERSIONS: usize = 8;
 /// What a version was compiled for.
 #[derive(Clone, Default, PartialEq)]
 struct Pins {
-    algorithms: Algorithms,
+    /// Whether to do without the algorithms that fail on huge values.
+    direct: bool,
     shapes: Option<Vec<Vec<usize>>>,
     /// By position among the inputs.
     values: Vec<(usize, Tensor)>,
@@ -58,6 +59,7 @@ pub struct Versions {
     model: Option<Model>,
     bindings: Bindings,
     machine: Option<Machine>,
+    algorithms: Algorithms,
     pool: Pool,
     /// The most recently used comes last.
     kept: Mutex<Vec<Arc<Version>>>,
@@ -72,6 +74,7 @@ impl Versions {
             model: Some(model.clone()),
             bindings: model.bindings(options)?,
             machine: options.machine(threads.get())?,
+            algorithms: options.algorithms(),
             pool: Pool::new(threads)?,
             kept: Mutex::default(),
             count: AtomicUsize::new(0),
@@ -123,10 +126,10 @@ impl Versions {
             };
             pins = version.pins.clone();
             let may_pin = self.model.is_some() && pins.shapes.is_none() && inputs.are_symbolic();
-            let may_avoid = self.model.is_some() && pins.algorithms == Algorithms::Fastest;
+            let may_avoid = self.model.is_some() && !pins.direct;
             match outcome {
                 Err(Lookup { fault, .. }) if fault.position == IMPRECISE && may_avoid => {
-                    pins.algorithms = Algorithms::Direct;
+                    pins.direct = true;
                 }
                 Err(error @ (Check(_) | Conflict { .. })) if may_pin => {
                     pins.shapes = Some(shapes(arguments));
@@ -145,7 +148,7 @@ impl Versions {
         let mut kept = self.kept();
         let suitable = (0..kept.len()).filter(|&at| {
             let pins = &kept[at].pins;
-            pins.algorithms == wanted.algorithms
+            pins.direct == wanted.direct
                 && (pins.shapes.is_some() || wanted.shapes.is_none())
                 && pins.hold_for(arguments)
         });
@@ -186,7 +189,8 @@ impl Versions {
     fn compile(&self, pins: &Pins, inputs: &Inputs) -> Result<Program, Error> {
         let model = self.model.as_ref().expect("the model is kept while a version can be missing");
         let bindings = pins.added_to(self.bindings.clone(), inputs);
-        pipeline::compile(&model.0, &bindings, self.machine.as_ref(), pins.algorithms, &self.pool)
+        let algorithms = if pins.direct { Algorithms::Direct } else { self.algorithms };
+        pipeline::compile(&model.0, &bindings, self.machine.as_ref(), algorithms, &self.pool)
     }
 
     /// No lock is held while compiling, so another thread may just have kept the same version.

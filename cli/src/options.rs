@@ -4,7 +4,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use std::fmt::Display;
 use std::num::NonZeroUsize;
 use std::str::FromStr;
-use tilewright::{Options, Target};
+use tilewright::{Options, Precision, Target};
 
 pub const MODEL_HELP: &str = "\
 MODEL is one of:
@@ -26,12 +26,21 @@ pub struct Compilation {
     /// What to generate code for
     #[arg(long, default_value_t = Target::Host, value_parser = one_of(&Target::ALL))]
     target: Target,
+    /// How floats are multiplied. i16 is up to twice as fast, with a relative error near 1e-3.
+    #[arg(long, default_value_t = Precision::F32, value_parser = one_of(&Precision::ALL))]
+    precision: Precision,
 }
 
 impl Compilation {
     pub fn options(&self) -> Options {
         let dims = self.dims.iter().cloned().collect();
-        Options { threads: self.threads, target: self.target, dims, ..Options::default() }
+        Options {
+            threads: self.threads,
+            target: self.target,
+            precision: self.precision,
+            dims,
+            ..Options::default()
+        }
     }
 }
 

@@ -22,6 +22,8 @@ struct Read {
     /// Under a guard or a lookup.
     conditional: bool,
     in_term: bool,
+    /// In the right factor of a contraction, which is copied once however often it is read.
+    in_packed: bool,
 }
 
 /// A stored node, as its stage grows.
@@ -118,6 +120,16 @@ impl Inliner<'_> {
         }
         let when_known =
             |read: &Read| self.graph[read.home].is_constant() == self.graph[id].is_constant();
+        let rescales =
+            || stage.value.cost() <= 3 && stage.value.loads().count() == 1 && !self.epilogues[id.0];
+        if let [read] = reads
+            && read.in_packed
+            && !exposed
+            && !self.graph[id].is_constant()
+            && rescales()
+        {
+            return stage.value.nodes().iter().all(|node| node.binders().is_empty());
+        }
         if exposed || !reads.iter().all(|read| when_known(read) && self.is_once(id, read)) {
             return false;
         }
@@ -162,7 +174,13 @@ impl Inliner<'_> {
             self.graph[id].pure_stage().is_some() && last.value.reduction().is_none();
         let (axes, reduced) = (last.axes.clone(), last.reduced_axes().to_vec());
         self.homes.insert(id, Home { axes, reduced, accepts_reduction, parts: Vec::new() });
-        let top = Read { home: id, index: Vec::new(), conditional: false, in_term: false };
+        let top = Read {
+            home: id,
+            index: Vec::new(),
+            conditional: false,
+            in_term: false,
+            in_packed: false,
+        };
         stages.iter().flat_map(Stage::exprs).for_each(|expr| self.note_reads(expr, &top));
     }
 
@@ -195,6 +213,17 @@ impl Inliner<'_> {
                         .entry(*id)
                         .or_default()
                         .push(Read { index: index.clone(), ..*outer });
+                    continue;
+                }
+                Kind::Reduce { term, .. }
+                    if let Some([left, right]) = term.factors()
+                        && left.id() != right.id() =>
+                {
+                    self.note_reads(left, &Read { in_term: true, ..outer.clone() });
+                    self.note_reads(
+                        right,
+                        &Read { in_term: true, in_packed: true, ..outer.clone() },
+                    );
                     continue;
                 }
                 Kind::Reduce { .. } => Read { in_term: true, ..outer.clone() },

@@ -5,11 +5,13 @@
 //! that expression, and every later decision is made from the shape, never from an operator's name.
 
 mod build;
+mod dot;
 mod fold;
 mod graph;
 mod group;
 mod inline;
 mod layout;
+mod narrow;
 mod nest;
 mod plan;
 mod print;
@@ -21,13 +23,17 @@ pub use graph::Graph;
 
 use tensor_ir::{Kernel, Machine, Plan};
 
-/// How convolutions may be computed.
+/// How contractions may be computed. With any but `Direct`, a run may stop with
+/// [`tensor_ir::plan::IMPRECISE`].
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Algorithms {
-    /// By whatever is fastest. A run may then stop with [`tensor_ir::plan::IMPRECISE`].
+    /// As they are written.
+    Direct,
+    /// By whatever is fastest at the model's own precision.
     #[default]
     Fastest,
-    Direct,
+    /// Also with 16-bit integer multiplies in place of floats.
+    I16,
 }
 
 impl Graph {
@@ -35,11 +41,12 @@ impl Graph {
     pub fn lower(mut self, machine: &Machine, algorithms: Algorithms) -> Plan<Kernel> {
         rewrite::simplify_chains(&mut self);
         inline::inline(&mut self);
+        if dot::rewrite(&mut self, machine, algorithms) {
+            inline::inline(&mut self);
+        }
         layout::choose(&mut self);
-        let groups = match algorithms {
-            Algorithms::Fastest => winograd::rewrite(&mut self, machine),
-            Algorithms::Direct => plan::Groups::default(),
-        };
+        let groups = winograd::rewrite(&mut self, machine, algorithms);
+        narrow::narrow_weights(&mut self, machine);
         let groups = group::group(&mut self, groups, machine);
         self.into_plan(&groups, &|graph| graph.lower(machine, algorithms))
     }

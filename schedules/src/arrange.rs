@@ -1,7 +1,7 @@
 //! Applies a schedule's steps to a kernel's stages, and refuses those that could change the result.
 //! Nothing here depends on sizes, so a schedule that passes is right for all of them.
 
-use crate::{Action, Error, Schedule, Side, Site, Step};
+use crate::{Action, Error, Side, Site, Step};
 use itertools::Itertools;
 use tensor_ir::{BufferId, Index, Kernel, Role, Stage};
 
@@ -372,15 +372,15 @@ pub fn check_movable(kernel: &Kernel, position: usize) -> Result<(), String> {
     ensure(!stale, || "a later stage updates what it reads".into())
 }
 
-pub fn arrange(kernel: &Kernel, schedule: &Schedule) -> Result<Arrangement, Error> {
+pub fn arrange(kernel: &Kernel, steps: &[Step]) -> Result<Arrangement, Error> {
     let stages = kernel.stages.iter().enumerate().map(|(position, stage)| {
         let name = kernel.stage_name(position);
         let moves = |step: &Step| step.stage == name && matches!(step.action, Action::ComputeAt(_));
-        let moved = schedule.steps.iter().any(moves);
+        let moved = steps.iter().any(moves);
         Arranged::new(name, stage, moved)
     });
     let mut arrangement = Arrangement { stages: stages.collect() };
-    for step in &schedule.steps {
+    for step in steps {
         let applied =
             arrangement.find(&step.stage).and_then(|n| arrangement.shape(kernel, n, &step.action));
         applied.map_err(|reason| Error { subject: step.to_string(), reason })?;
@@ -388,7 +388,7 @@ pub fn arrange(kernel: &Kernel, schedule: &Schedule) -> Result<Arrangement, Erro
     let placing = |action: &Action| {
         matches!(action, Action::ComputeAt(_) | Action::Pack(..) | Action::Prefetch { .. })
     };
-    for step in schedule.steps.iter().filter(|step| placing(&step.action)) {
+    for step in steps.iter().filter(|step| placing(&step.action)) {
         let applied =
             arrangement.find(&step.stage).and_then(|n| arrangement.locate(kernel, n, &step.action));
         applied.map_err(|reason| Error { subject: step.to_string(), reason })?;

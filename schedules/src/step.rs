@@ -10,6 +10,20 @@ use std::str::FromStr;
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Schedule {
     pub steps: Vec<Step>,
+    pub variant: Option<Variant>,
+}
+
+/// Other steps for when the kernel's size of this name is one, as in a decoder's step.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Variant {
+    pub size: String,
+    pub steps: Vec<Step>,
+}
+
+impl From<Vec<Step>> for Schedule {
+    fn from(steps: Vec<Step>) -> Self {
+        Self { steps, variant: None }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -137,7 +151,10 @@ impl Display for Step {
 
 impl Display for Schedule {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        self.steps.iter().try_for_each(|step| writeln!(f, "{step}"))
+        self.steps.iter().try_for_each(|step| writeln!(f, "{step}"))?;
+        let Some(Variant { size, steps }) = &self.variant else { return Ok(()) };
+        writeln!(f, "when {size} = 1")?;
+        steps.iter().try_for_each(|step| writeln!(f, "{step}"))
     }
 }
 
@@ -150,11 +167,17 @@ impl FromStr for Schedule {
             let action = Action::parse(&action.split_whitespace().collect_vec())?;
             Some(Step { stage: stage.trim().into(), action })
         };
-        let lines = text.lines().map(str::trim).filter(|line| !line.is_empty());
-        let unknown =
-            |line: &str| Error { subject: line.into(), reason: "this is not a step".into() };
-        Ok(Self {
-            steps: lines.map(|line| parse(line).ok_or_else(|| unknown(line))).try_collect()?,
-        })
+        let mut schedule = Self::default();
+        for line in text.lines().map(str::trim).filter(|line| !line.is_empty()) {
+            let unknown = || Error { subject: line.into(), reason: "this is not a step".into() };
+            match (&line.split_whitespace().collect_vec()[..], &mut schedule.variant) {
+                (&["when", size, "=", "1"], slot @ None) => {
+                    *slot = Some(Variant { size: size.into(), steps: Vec::new() });
+                }
+                (_, Some(variant)) => variant.steps.push(parse(line).ok_or_else(unknown)?),
+                (_, None) => schedule.steps.push(parse(line).ok_or_else(unknown)?),
+            }
+        }
+        Ok(schedule)
     }
 }

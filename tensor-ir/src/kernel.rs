@@ -247,10 +247,24 @@ impl Kernel {
         buffer
     }
 
+    /// The kernel for one value of a size, which it still takes.
+    pub fn specialised(&self, size: &Var, value: i64) -> Self {
+        let fixed = || Substitution::of([(size.clone(), value.into())]);
+        let buffer =
+            |buffer: &Buffer| Buffer { shape: fixed().indices(&buffer.shape), ..buffer.clone() };
+        Self {
+            sizes: self.sizes.clone(),
+            buffers: self.buffers.iter().map(buffer).collect(),
+            stages: self.stages.iter().map(|stage| stage.substituted(fixed())).collect(),
+        }
+    }
+
     /// Whether the kernel can stop a run with [`IMPRECISE`].
     pub fn watches_precision(&self) -> bool {
         let signal = Some(Scalar::from(IMPRECISE));
-        self.stages.iter().any(|stage| stage.value.nodes().iter().any(|node| node.as_constant() == signal))
+        self.stages
+            .iter()
+            .any(|stage| stage.value.nodes().iter().any(|node| node.as_constant() == signal))
     }
 
     /// A stage is called after its buffer, and an update `buffer.1`, `buffer.2` and so on.

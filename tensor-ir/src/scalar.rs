@@ -56,6 +56,10 @@ pub enum Binary {
     Shl,
     /// Arithmetic on signed types, logical on unsigned ones.
     Shr,
+    /// On `I32` words: the sum of the products of their two signed halves.
+    Dot2,
+    /// On `I32` words: the sum of the products of `a`'s four unsigned bytes and `b`'s signed ones.
+    Dot4,
     Eq,
     Lt,
     Le,
@@ -70,6 +74,15 @@ pub enum Binary {
 impl Binary {
     pub fn is_comparison(self) -> bool {
         matches!(self, Self::Eq | Self::Lt | Self::Le)
+    }
+
+    /// The types of the elements that a dot product finds in each operand.
+    pub fn fields(self) -> Option<[DType; 2]> {
+        match self {
+            Self::Dot2 => Some([DType::I16, DType::I16]),
+            Self::Dot4 => Some([DType::U8, DType::I8]),
+            _ => None,
+        }
     }
 
     /// The value from which a reduction starts, if the operation can be one.
@@ -243,6 +256,13 @@ impl Scalar {
             Binary::Xor => Self::from_bits(dtype, self.bits ^ other.bits),
             Binary::Shl => Self::from_bits(dtype, self.bits << shift),
             Binary::Shr => Self::int(dtype, i >> shift),
+            Binary::Dot2 | Binary::Dot4 => {
+                let [a, b] = op.fields().expect("it is a dot product");
+                let shifts = (0..32).step_by(a.bits() as usize);
+                let field =
+                    |word: i128, dtype, shift: u32| Self::int(dtype, word >> shift).to_i128();
+                Self::int(dtype, shifts.map(|n| field(i, a, n) * field(j, b, n)).sum())
+            }
             Binary::Eq => Self::from(order == Some(Equal)),
             Binary::Lt => Self::from(order == Some(Less)),
             Binary::Le => Self::from(matches!(order, Some(Less | Equal))),

@@ -1,6 +1,6 @@
 //! What schedules and emitters need to know about a processor.
 
-use crate::DType;
+use crate::{Binary, DType};
 
 /// The instructions that generated code may use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -17,6 +17,8 @@ pub enum Isa {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Machine {
     pub isa: Isa,
+    /// Whether dot products add into their accumulator, and exist for bytes (AVX-512 VNNI).
+    pub vnni: bool,
     /// How many threads share each kernel's work.
     pub threads: usize,
     pub l1_bytes: i64,
@@ -27,7 +29,22 @@ impl Machine {
     /// A core with caches that are usual for its instruction set.
     pub fn new(isa: Isa, threads: usize) -> Self {
         let l2_bytes = if isa == Isa::Avx512 { 1 << 20 } else { 512 << 10 };
-        Self { isa, threads, l1_bytes: 32 << 10, l2_bytes }
+        Self { isa, vnni: false, threads, l1_bytes: 32 << 10, l2_bytes }
+    }
+
+    /// The processor that runs this program.
+    pub fn host(threads: usize) -> Self {
+        let isa = Isa::host();
+        #[cfg(target_arch = "x86_64")]
+        let vnni = isa == Isa::Avx512 && std::is_x86_feature_detected!("avx512vnni");
+        #[cfg(not(target_arch = "x86_64"))]
+        let vnni = false;
+        Self { vnni, ..Self::new(isa, threads) }
+    }
+
+    /// Whether one instruction takes this dot product of two vectors.
+    pub fn has_dot(&self, op: Binary) -> bool {
+        self.vnni || op == Binary::Dot2 && self.isa != Isa::Portable
     }
 
     /// The number of 32-bit lanes in a vector.

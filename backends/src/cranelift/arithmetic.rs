@@ -110,7 +110,7 @@ impl<'f> Arithmetic<'_, 'f> {
             Binary::Eq => at.icmp(IntCC::Equal, x, y),
             Binary::Lt => at.icmp(order(IntCC::SignedLessThan), x, y),
             Binary::Le => at.icmp(order(IntCC::SignedLessThanOrEqual), x, y),
-            Binary::Max | Binary::Min | Binary::Pow => {
+            Binary::Max | Binary::Min | Binary::Pow | Binary::Dot2 | Binary::Dot4 => {
                 unreachable!("a verified function has no {op:?}")
             }
         }

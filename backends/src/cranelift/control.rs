@@ -184,6 +184,7 @@ impl<'a> Translator<'a> {
             Op::Binary(op, ..) => self.arithmetic().binary(*op, source, x[0], x[1]),
             Op::Fma(..) if self.has_fma => self.builder.ins().fma(x[0], x[1], x[2]),
             Op::Fma(..) => self.arithmetic().emulated_fma(x[0], x[1], x[2]),
+            Op::Dot(..) => unreachable!("the portable machine has no dot products"),
             Op::Select(..) => self.arithmetic().select(x[0], x[1], x[2]),
             Op::Convert(_) => self.arithmetic().convert(x[0], source, result),
             Op::Bitcast(_) => memory::reinterpret(&mut self.builder, x[0], register_type(result)),

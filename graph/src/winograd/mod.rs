@@ -9,6 +9,7 @@
 
 mod transform;
 
+use crate::Algorithms;
 use crate::build::Value;
 use crate::graph::{Form, Graph, Op};
 use crate::plan::Groups;
@@ -44,15 +45,43 @@ struct Convolution {
     column: Var,
 }
 
+fn choose(
+    graph: &Graph,
+    id: BufferId,
+    machine: &Machine,
+    algorithms: Algorithms,
+) -> Option<(Convolution, Vec<Transform>)> {
+    // The share of the direct form's time that the transformed one must beat.
+    let share = match algorithms {
+        Algorithms::Direct => return None,
+        Algorithms::Fastest => 0.85,
+        Algorithms::I16 => 0.55,
+    };
+    let convolution = Convolution::recognise(graph, id)?;
+    let transforms = convolution.best_transforms(machine, share)?;
+    Some((convolution, transforms))
+}
+
+/// Whether [`rewrite`] will take this node.
+pub(crate) fn suits(
+    graph: &Graph,
+    id: BufferId,
+    machine: &Machine,
+    algorithms: Algorithms,
+) -> bool {
+    choose(graph, id, machine, algorithms).is_some()
+}
+
 /// Returns the kernels that the new nodes make up.
-pub(crate) fn rewrite(graph: &mut Graph, machine: &Machine) -> Groups {
+pub(crate) fn rewrite(graph: &mut Graph, machine: &Machine, algorithms: Algorithms) -> Groups {
     let mut groups = Groups::default();
     let mut watched = rustc_hash::FxHashSet::default();
     let order = graph.prune();
     let exposed = graph.exposed();
     for id in order {
-        let Some(convolution) = Convolution::recognise(graph, id) else { continue };
-        let Some(transforms) = convolution.choose(machine) else { continue };
+        let Some((convolution, transforms)) = choose(graph, id, machine, algorithms) else {
+            continue;
+        };
         graph.label = graph[id].labels[0].clone();
         // Padding, and any cheap map in it, is done while the tiles are gathered.
         let source = convolution.source;
@@ -162,7 +191,7 @@ impl Convolution {
     }
 
     /// The best transform for each window, unless the direct form is about as fast.
-    fn choose(&self, machine: &Machine) -> Option<Vec<Transform>> {
+    fn best_transforms(&self, machine: &Machine, share: f64) -> Option<Vec<Transform>> {
         let sizes: &[i64] = if self.windows.len() == 1 { &[4, 6, 8] } else { &[4, 6] };
         let options = |window: &Window| {
             let taps = window.tap.extent().estimate();
@@ -174,7 +203,7 @@ impl Convolution {
             .windows
             .iter()
             .map(|window| Transform { outputs: 1, taps: window.tap.extent().estimate() });
-        let limit = 0.85 * self.cycles(&direct.collect_vec(), machine);
+        let limit = share * self.cycles(&direct.collect_vec(), machine);
         let costed = self
             .windows
             .iter()

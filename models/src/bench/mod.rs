@@ -104,6 +104,7 @@ impl Bench {
                 sizes: workload.inputs.sizes(subject.model.inputs()),
                 threads: self.threads,
                 target: self.options.target.to_string(),
+                precision: self.options.precision.to_string(),
                 dims: self.options.dims.clone(),
             };
             Entrant::start(&self.worker, job, &workload.inputs, subject.model.outputs())

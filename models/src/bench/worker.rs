@@ -27,6 +27,7 @@ pub(super) struct Job {
     pub sizes: Sizes,
     pub threads: NonZeroUsize,
     pub target: String,
+    pub precision: String,
     /// The sizes that the user has pinned.
     pub dims: Sizes,
 }

@@ -8,7 +8,7 @@ use super::builder::Scoped;
 use crate::nest::{Scope, Store};
 use rustc_hash::{FxHashMap, FxHashSet};
 use tensor_ir::loops::{Access, Lanes, Op, Stmt, Type, Value};
-use tensor_ir::{Binary, BufferId, DType, Expr, Index, Kind, Var};
+use tensor_ir::{Binary, BufferId, DType, Expr, Index, Kind, Var, legalize};
 
 /// One vector of a vectorised loop.
 #[derive(Clone)]
@@ -221,6 +221,9 @@ impl Expander<'_> {
 
     fn operation(&mut self, expr: &Expr, vector: Option<&Vector>, memo: &mut Memo) -> Value {
         let ty = Type { dtype: expr.dtype(), lanes: vector.map_or(1, |_| self.machine.lanes()) };
+        if let Some(value) = self.dot(expr, ty, vector, memo) {
+            return value;
+        }
         let mut operand = |expr| self.operand(expr, vector, memo);
         let op = match expr.kind() {
             Kind::Const(constant) => Op::Const(*constant),
@@ -250,6 +253,38 @@ impl Expander<'_> {
             }
         };
         self.out.compute(op, ty)
+    }
+
+    /// `expr`, if it is a dot product that is not a plain instruction, or can absorb a sum.
+    fn dot(
+        &mut self,
+        expr: &Expr,
+        ty: Type,
+        vector: Option<&Vector>,
+        memo: &mut Memo,
+    ) -> Option<Value> {
+        let accumulates = self.machine.vnni && vector.is_some();
+        let (addend, product) = match expr.kind() {
+            Kind::Binary(Binary::Add, addend, product) if accumulates => (Some(addend), product),
+            _ => (None, expr),
+        };
+        let Kind::Binary(op, a, b) = product.kind() else { return None };
+        let fields = op.fields()?;
+        if accumulates {
+            let zero = a.like(0.0);
+            let [a, b, addend] =
+                [a, b, addend.unwrap_or(&zero)].map(|operand| self.operand(operand, vector, memo));
+            return Some(self.out.compute(Op::Dot(*op, a, b, addend), ty));
+        }
+        (vector.is_none() || !self.machine.has_dot(*op)).then(|| {
+            let (spelled, mark) = (legalize::dot(fields, a, b), memo.values.mark());
+            let lanes = vector.map(|vector| (vector, varying(&spelled, vector.var)));
+            let vector =
+                lanes.as_ref().map(|(vector, varying)| Vector { varying, ..(*vector).clone() });
+            let value = self.value(&spelled, vector.as_ref(), memo);
+            memo.values.rewind(mark);
+            value
+        })
     }
 
     fn load(

@@ -26,14 +26,21 @@ struct Expander<'a> {
     registers: FxHashMap<(BufferId, i64), Local>,
 }
 
-pub fn expand(root: &Root, slots: &[Slot], sizes: &[Var], machine: &Machine) -> Phase {
+pub fn expand(
+    root: &Root,
+    enabled: &Index,
+    slots: &[Slot],
+    sizes: &[Var],
+    machine: &Machine,
+) -> Phase {
     let out = Builder::new(slots, root.writes, machine);
     let (values, extents, registers) = Default::default();
     let mut expander = Expander { out, slots, machine, values, extents, registers };
     let shape = root.parallel.iter().map(|var| var.extent().clone()).collect_vec();
-    let task = Var::below("task", shape.iter().product::<Index>());
+    let task = Var::below("task", shape.iter().product::<Index>() * enabled);
     for (var, value) in root.parallel.iter().zip(Index::from(&task).unflatten(&shape)) {
-        let value = expander.named(var, value);
+        let is_simple = value == 0 || value.op_count() == 0 && *enabled == 1;
+        let value = if is_simple { value } else { expander.named(var, value) };
         expander.values.insert(var.clone(), value);
     }
     expander.block(&root.body);
@@ -45,11 +52,8 @@ impl Expander<'_> {
         index.substitute(&|var| self.values.get(var).cloned())
     }
 
-    /// `value`, which lies in the range of `var`, as a variable of its own if it is not simple.
+    /// `value`, which lies in the range of `var`, as a variable of its own.
     fn named(&mut self, var: &Var, value: Index) -> Index {
-        if value.op_count() == 0 {
-            return value;
-        }
         let name = Var::below(var.name(), self.resolve(var.extent()));
         self.out.push(Stmt::Define(name.clone(), value));
         Index::from(&name)

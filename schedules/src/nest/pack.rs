@@ -41,6 +41,7 @@ impl Builder<'_> {
         }
         let dtype = match factor.kind() {
             Kind::Load(buffer, _) => self.dtype(*buffer),
+            Kind::Cast(dtype, _) => *dtype,
             _ => factor.dtype(),
         };
         let factor = Expr::guard(self.domains[&position].unlooped(), factor, 0.0);

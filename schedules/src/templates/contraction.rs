@@ -7,7 +7,7 @@ use super::register_tile::{self, Tile};
 use super::sketch::{Axis, Sketch, TASKS_PER_THREAD, Usage, div_ceil, iterations};
 use super::{Block, Context};
 use crate::{Action, Side};
-use tensor_ir::{Role, Var};
+use tensor_ir::{Expr, Kernel, Role, Var};
 
 /// The multiply-adds below which a task is not worth handing out.
 const LEAST_TASK: i64 = 1 << 16;
@@ -42,6 +42,20 @@ pub fn fits(sketch: &Sketch) -> bool {
     };
     let few_rows = iterations(&exclusive(sketch, Side::Left)) < 4 && !is_constant(sketch);
     !((columns.typical < 4 || few_rows) && sketch.reduced().iter().any(along))
+}
+
+/// A size that counts the rows of a contraction whose right factor is packed in every run. With a
+/// single row that packing is wasted, so the case is worth a schedule of its own.
+pub fn single_row_size(kernel: &Kernel) -> Option<Var> {
+    let contractions =
+        || kernel.stages.iter().filter_map(|stage| Some((stage, stage.contraction()?)));
+    let weighted =
+        |right: &Expr| right.loads().all(|(id, _)| kernel.buffer(id).role == Role::Constant);
+    let (stage, [_, right]) =
+        contractions().next().filter(|_| contractions().all(|(_, [_, right])| !weighted(right)))?;
+    let size = stage.axes.iter().rfind(|axis| !right.mentions(axis))?.extent().as_var()?;
+    let is_small_too = |axis: &Var| right.mentions(axis) && axis.extent().as_var() == Some(size);
+    (!stage.axes.iter().any(is_small_too)).then(|| size.clone())
 }
 
 /// The loops of a contraction, by their part in it. Each list is outermost first.

@@ -13,7 +13,7 @@ mod sketch;
 mod stencil;
 
 use crate::arrange::check_movable;
-use crate::{Action, Schedule, Site, Step};
+use crate::{Action, Schedule, Site, Step, Variant};
 use sketch::{Axis, Sketch};
 use tensor_ir::{Index, Kernel, Machine, Stage, Var};
 
@@ -38,8 +38,16 @@ struct Block {
 
 /// A schedule that is fast without tuning.
 pub fn template(kernel: &Kernel, machine: &Machine) -> Schedule {
+    let variant = contraction::single_row_size(kernel).map(|size| Variant {
+        size: size.name().into(),
+        steps: steps(&kernel.specialised(&size, 1), machine),
+    });
+    Schedule { steps: steps(kernel, machine), variant }
+}
+
+fn steps(kernel: &Kernel, machine: &Machine) -> Vec<Step> {
     if let Some(middle) = sandwich::filling(kernel) {
-        return Schedule { steps: sandwich::schedule(kernel, middle, machine) };
+        return sandwich::schedule(kernel, middle, machine);
     }
     let mut kernel = kernel.clone();
     let mut steps = Vec::new();
@@ -85,7 +93,7 @@ pub fn template(kernel: &Kernel, machine: &Machine) -> Schedule {
         schedule_stage(&mut sketch, position, &context);
         steps.append(&mut sketch.steps);
     }
-    Schedule { steps }
+    steps
 }
 
 /// The stages that can be computed inside the last one. What a contraction packs is not among them.

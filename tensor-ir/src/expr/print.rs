@@ -87,7 +87,7 @@ fn symbol(op: Binary) -> Option<&'static str> {
         Binary::Eq => "==",
         Binary::Lt => "<",
         Binary::Le => "<=",
-        Binary::Larger | Binary::Smaller | Binary::Max | Binary::Min | Binary::Pow => return None,
+        _ => return None,
     })
 }
 

@@ -86,10 +86,12 @@ impl Expr {
         self.nodes().into_iter().find(|node| matches!(node.kind(), Kind::Reduce { .. }))
     }
 
-    /// The two sides of a product.
+    /// The two sides of a product or a dot product.
     pub fn factors(&self) -> Option<[&Self; 2]> {
         match self.kind() {
-            Kind::Binary(Binary::Mul, left, right) => Some([left, right]),
+            Kind::Binary(Binary::Mul | Binary::Dot2 | Binary::Dot4, left, right) => {
+                Some([left, right])
+            }
             _ => None,
         }
     }

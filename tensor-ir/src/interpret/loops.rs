@@ -111,6 +111,7 @@ impl Worker<'_, '_> {
             Op::Unary(op, a) => at(a).unary(*op),
             Op::Binary(op, a, b) => at(a).binary(*op, at(b)),
             Op::Fma(a, b, c) => at(a).fma(at(b), at(c)),
+            Op::Dot(op, a, b, c) => at(a).binary(*op, at(b)).binary(crate::Binary::Add, at(c)),
             Op::Select(condition, a, b) => at(if at(condition).is_true() { a } else { b }),
             Op::Convert(a) => at(a).cast(dtype),
             Op::Bitcast(a) => Scalar::from_bits(dtype, at(a).bits()),

@@ -46,6 +46,14 @@ pub fn combine(op: Binary, a: &Expr, b: &Expr) -> Expr {
     binary(op, a, b, [true; 2])
 }
 
+/// A dot product of two words as ordinary arithmetic, for where no instruction takes it.
+pub fn dot(fields: [DType; 2], a: &Expr, b: &Expr) -> Expr {
+    let field = |word: &Expr, dtype, shift: i64| narrow::cast(&(word >> shift), dtype);
+    let shifts = (0..32).step_by(fields[0].bits() as usize);
+    let products = shifts.map(|shift| field(a, fields[0], shift) * field(b, fields[1], shift));
+    products.reduce(|sum, product| sum + product).expect("a word has fields")
+}
+
 fn unary(op: Unary, x: &Expr) -> Expr {
     let dtype = x.dtype();
     match op {
@@ -126,7 +134,7 @@ fn logic(op: Binary, a: &Expr, b: &Expr) -> Expr {
         Binary::Or | Binary::Add | Binary::Larger | Binary::Max => a | b,
         Binary::And | Binary::Mul | Binary::Div | Binary::Smaller | Binary::Min => a & b,
         Binary::Xor | Binary::Sub => a ^ b,
-        Binary::Rem => Scalar::from(false).into(),
+        Binary::Rem | Binary::Dot2 | Binary::Dot4 => Scalar::from(false).into(),
         Binary::Shl | Binary::Shr => a.clone(),
         Binary::Eq => !(a ^ b),
         Binary::Lt => !a & b,

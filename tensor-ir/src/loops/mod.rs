@@ -119,6 +119,9 @@ pub enum Op {
     /// Booleans have only `And`, `Or` and `Xor`.
     Binary(Binary, Value, Value),
     Fma(Value, Value, Value),
+    /// A dot product of the first two vectors plus the third. Only with [`crate::Machine::vnni`];
+    /// other x86 machines have `Dot2` as a `Binary` on vectors.
+    Dot(Binary, Value, Value, Value),
     Select(Value, Value, Value),
     /// Converts between register types other than `Bool`. Never between `U32` and `F32` vectors.
     Convert(Value),
@@ -170,7 +173,9 @@ impl Op {
             Self::Splat(a) | Self::Convert(a) | Self::Bitcast(a) => smallvec![a],
             Self::Unary(_, a) | Self::Fold(_, a) => smallvec![a],
             Self::Binary(_, a, b) => smallvec![a, b],
-            Self::Fma(a, b, c) | Self::Select(a, b, c) => smallvec![a, b, c],
+            Self::Fma(a, b, c) | Self::Dot(_, a, b, c) | Self::Select(a, b, c) => {
+                smallvec![a, b, c]
+            }
         }
     }
 }

@@ -65,7 +65,7 @@ impl Function {
             Op::Get(local) => return local.to_string(),
             Op::Splat(_) => "splat",
             Op::Unary(op, _) => &format!("{op:?}"),
-            Op::Binary(op, ..) => &format!("{op:?}"),
+            Op::Binary(op, ..) | Op::Dot(op, ..) => &format!("{op:?}"),
             Op::Fma(..) => "fma",
             Op::Select(..) => "select",
             Op::Convert(_) => "convert",

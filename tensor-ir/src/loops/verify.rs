@@ -44,6 +44,7 @@ impl Binary {
         match self {
             Self::And | Self::Or | Self::Xor => !dtype.is_float(),
             Self::Rem | Self::Shl | Self::Shr => dtype.is_integer(),
+            Self::Dot2 | Self::Dot4 => false,
             _ => self <= Self::Le && dtype != DType::Bool,
         }
     }
@@ -177,9 +178,14 @@ impl<'a> Verifier<'a> {
                 self.operands(&[b], Type { dtype: operand, lanes })?;
                 let divides = matches!(op, Binary::Div | Binary::Rem) && operand.is_integer();
                 let gives = if op.is_comparison() { DType::Bool } else { operand };
-                op.is_primitive(operand) && !(divides && is_vector) && dtype == gives
+                let pairs = op == Binary::Dot2 && is_vector && self.machine.has_dot(op);
+                (pairs || op.is_primitive(operand)) && !(divides && is_vector) && dtype == gives
             }
             Op::Fma(a, b, c) => self.operands(&[a, b, c], result).map(|()| dtype.is_float())?,
+            Op::Dot(op, a, b, c) => {
+                self.operands(&[a, b, c], result)?;
+                op.fields().is_some() && is_vector && dtype == DType::I32 && self.machine.vnni
+            }
             Op::Select(condition, a, b) => {
                 self.operands(&[a, b], result)?;
                 self.source(condition, lanes)? == DType::Bool

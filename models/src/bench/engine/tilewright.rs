@@ -19,7 +19,8 @@ impl Engine for Tilewright {
 
     fn load((): (), job: &Job, inputs: Feed) -> Outcome<Self> {
         let (threads, target, dims) = (Some(job.threads), job.target.parse()?, job.dims.clone());
-        let options = Options { threads, target, dims, ..Options::default() };
+        let precision = job.precision.parse()?;
+        let options = Options { threads, target, precision, dims, ..Options::default() };
         Ok(Self {
             compiled: Model::load(&job.model)?.compile(&options)?,
             inputs,
