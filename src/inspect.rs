@@ -8,8 +8,13 @@ use itertools::Itertools;
 use std::iter;
 use tensor_ir::{Kernel, Machine};
 
-pub fn inspect(graph: Graph, machine: Option<&Machine>, stage: Stage) -> Result<String, Error> {
-    let fused = |graph| deduplicate(fuse(graph, machine, options.algorithms()));
+pub fn inspect(
+    graph: Graph,
+    machine: Option<&Machine>,
+    algorithms: graph::Algorithms,
+    stage: Stage,
+) -> Result<String, Error> {
+    let fused = |graph| deduplicate(fuse(graph, machine, algorithms));
     let compiled = |graph, show: fn(&Kernel, &Machine) -> Result<String, Fault>| {
         let machine = machine.ok_or(Error::NotCompiled(stage))?;
         list(&fused(graph).1, |kernel| show(kernel, machine))
