@@ -1,12 +1,13 @@
 //! The graph under construction, with the steps that many operators share.
 
 use crate::error::{Error, Fault, Result, ensure, unsupported};
+use crate::ops::Origin;
 use crate::sizes::replaced;
 use graph::{Graph, Value};
 use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::ops::{Deref, DerefMut};
-use tensor_ir::{Binary, DType, Expr, Index, Scalar, Tensor, Var};
+use tensor_ir::{Binary, BufferId, DType, Expr, Index, Scalar, Tensor, Var};
 
 /// The most elements of an input for whose value a model is compiled, and of a list of sizes or axes.
 const SHORT: i64 = 1024;
@@ -20,6 +21,8 @@ pub struct Builder {
     pub required: FxHashSet<Index>,
     /// What pairs of sizes from data broadcast to.
     pub broadcasts: FxHashMap<[Index; 2], Index>,
+    /// The codes behind each tensor that was dequantised.
+    pub origins: FxHashMap<BufferId, Origin>,
     /// The sizes that the shapes of the model's inputs bind. All others come from data.
     input_sizes: FxHashSet<Var>,
     /// The model's inputs that are small enough to be pinned to a value.

@@ -16,6 +16,11 @@ pub struct Value {
 }
 
 impl Value {
+    /// Tells this value from the others of its graph.
+    pub fn id(&self) -> BufferId {
+        self.id
+    }
+
     pub fn dtype(&self) -> DType {
         self.dtype
     }

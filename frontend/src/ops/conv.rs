@@ -2,6 +2,7 @@
 
 use super::normalization::per_channel;
 use super::prelude::*;
+use super::qdq;
 use super::window::{self, AutoPad, Slide, Taps, Window};
 
 pub const OPERATORS: &[Operator] = &[op("Conv", 1, conv), op("ConvTranspose", 1, conv_transpose)];
@@ -21,6 +22,9 @@ pub fn convolve(
     weights: &Value,
     padding: Expr,
 ) -> Result<Value> {
+    if let Some(sums) = qdq::convolve(g, n, x, weights)? {
+        return Ok(sums);
+    }
     let kernel = kernel(g, n, weights)?;
     let window = Window::of(g, n, x, &kernel)?;
     let padded = window.pad(g, x, padding)?;

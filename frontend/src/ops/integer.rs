@@ -82,8 +82,8 @@ pub fn product(g: &mut Builder, a: &Codes, b: &Codes) -> Result<Value> {
     let mut total = matmul(g, &a.values, &b.values)?;
     let (left, right) = (a.values.rank(), b.values.rank());
     // A vector has no axis of rows or columns, and neither has its product.
-    let sums = |g: &mut Builder, x: &Value, axis: usize, term: &dyn Fn(Expr) -> Expr| {
-        let sums = g.reduce(Binary::Add, x, &[axis], term);
+    let sums = |g: &mut Builder, x: &Value, axis: usize| {
+        let sums = g.reduce(Binary::Add, x, &[axis], |code| code);
         let mut shape = sums.shape().to_vec();
         if left.min(right) == 1 {
             shape.remove(axis);
@@ -92,11 +92,11 @@ pub fn product(g: &mut Builder, a: &Codes, b: &Codes) -> Result<Value> {
     };
     let (a_zero, b_zero) = (per_row(g, &a.zero), per_column(g, &b.zero));
     if !b.is_symmetric(g) {
-        let rows = sums(g, &a.values, left - 1, &|code| code);
+        let rows = sums(g, &a.values, left - 1);
         total = without(g, &total, &b_zero, &rows)?;
     }
     if !a.is_symmetric(g) {
-        let columns = sums(g, &b.values, right.saturating_sub(2), &|code| code);
+        let columns = sums(g, &b.values, right.saturating_sub(2));
         let columns = centred(g, &columns, &b_zero, &a.values.shape()[left - 1])?;
         total = without(g, &total, &a_zero, &columns)?;
     }
@@ -143,6 +143,13 @@ pub fn product_scale(g: &mut Builder, a: &Value, b: &Value) -> Result<Value> {
 pub fn scaled(g: &mut Builder, total: &Value, scale: &Value) -> Result<Value> {
     let scale = g.stretch(scale, total.shape())?;
     g.map(DType::F32, [total, &scale], |[total, scale]| total.cast(DType::F32) * scale)
+}
+
+/// The matrix product of two operands, each with its scale.
+pub fn float_product(g: &mut Builder, a: (&Codes, &Value), b: (&Codes, &Value)) -> Result<Value> {
+    let total = product(g, a.0, b.0)?;
+    let scale = product_scale(g, a.1, b.1)?;
+    scaled(g, &total, &scale)
 }
 
 /// The codes under `output` of integer totals of the given scale.

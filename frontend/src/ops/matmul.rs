@@ -3,6 +3,7 @@
 use super::elementwise::numeric;
 use super::gather::gather;
 use super::prelude::*;
+use super::qdq;
 use super::shape::without_axes;
 
 pub const OPERATORS: &[Operator] =
@@ -13,6 +14,9 @@ pub fn matmul(g: &mut Builder, a: &Value, b: &Value) -> Result<Value> {
     let dtype = numeric(a)?.dtype().register();
     ensure!(b.dtype().register() == dtype, "{} and {} cannot be multiplied", a.dtype(), b.dtype());
     ensure!(a.rank() > 0 && b.rank() > 0, "a scalar is not a matrix");
+    if let Some(product) = qdq::matmul(g, a, b)? {
+        return Ok(product);
+    }
     if a.rank() == 1 {
         let row = g.reshape(a, &[1.into(), a.elements()]);
         let product = matmul(g, &row, b)?;
@@ -53,7 +57,7 @@ fn operand(g: &mut Builder, n: &Node, position: usize, transposed: &str) -> Resu
     }
     let mut order = (0..x.rank()).collect_vec();
     order.swap(x.rank() - 2, x.rank() - 1);
-    Ok(g.transpose(x, &order))
+    Ok(qdq::transpose(g, x, &order))
 }
 
 pub fn gemm(g: &mut Builder, n: &Node) -> Result<Value> {

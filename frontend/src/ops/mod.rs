@@ -27,6 +27,7 @@ mod movement;
 mod normalization;
 mod packing;
 mod pool;
+mod qdq;
 mod quantize;
 mod random;
 mod recurrent;
@@ -58,6 +59,7 @@ mod prelude {
 }
 
 pub use cumulative::running;
+pub use qdq::Origin;
 
 use crate::error::Error;
 use crate::proto::{ModelProto, NodeProto, OperatorSetIdProto};

@@ -1,6 +1,7 @@
 //! Operators that reorder, repeat or join elements.
 
 use super::prelude::*;
+use super::qdq;
 
 pub const OPERATORS: &[Operator] = &[
     op("Transpose", 1, transpose),
@@ -16,7 +17,7 @@ fn transpose(g: &mut Builder, n: &Node) -> Result<Value> {
     let x = n.input(0)?;
     let order = n.get("perm", (0..x.rank() as i64).rev().collect_vec())?;
     ensure!(order.len() == x.rank(), "the permutation {order:?} must name every axis");
-    Ok(g.transpose(x, &sizes::axes(&order, x.rank())?))
+    Ok(qdq::transpose(g, x, &sizes::axes(&order, x.rank())?))
 }
 
 fn concat(g: &mut Builder, n: &Node) -> Result<Value> {

@@ -2,6 +2,7 @@
 
 use super::cast::convert;
 use super::prelude::*;
+use super::qdq;
 
 pub const OPERATORS: &[Operator] = &[
     op("QuantizeLinear", 10, quantize_linear),
@@ -145,11 +146,13 @@ fn quantize_linear(g: &mut Builder, n: &Node) -> Result<Value> {
 }
 
 fn dequantize_linear(g: &mut Builder, n: &Node) -> Result<Value> {
-    let codes = n.input(0)?;
-    let linear =
-        Linear::inputs(g, n, 1, codes.dtype())?.spread(g, Sharing::of(n)?, codes.shape())?;
+    let (codes, sharing) = (n.input(0)?, Sharing::of(n)?);
+    let linear = Linear::inputs(g, n, 1, codes.dtype())?;
     same_type(&[codes, &linear.zero])?;
-    linear.dequantize(g, codes, type_attribute(n, "output_dtype", linear.scale.dtype())?)
+    let dtype = type_attribute(n, "output_dtype", linear.scale.dtype())?;
+    let y = linear.spread(g, sharing, codes.shape())?.dequantize(g, codes, dtype)?;
+    qdq::remember(g, &y, codes, linear, sharing)?;
+    Ok(y)
 }
 
 /// Unsigned bytes that span the range of `x` and zero.

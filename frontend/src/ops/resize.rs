@@ -131,23 +131,22 @@ fn by_scales(g: &mut Builder, x: &Value, axes: &[usize], scales: &[f64]) -> Resu
     let stretch = |(&axis, &scale): (&usize, &f64)| {
         ensure!(scale > 0.0 && scale < 1e9, "a scale cannot be {scale}");
         let from = x.shape()[axis].clone();
-        let to = scaled_size(g, &from, scale)?;
+        let to = scaled_size(g, &from, scale);
         Ok(Stretch { axis, from, to, scale: Some(scale), region: WHOLE_AXIS })
     };
     axes.iter().zip(scales).map(stretch).collect()
 }
 
 /// `size * scale`, in single precision and rounded down, as ONNX's shape inference has it.
-fn scaled_size(g: &mut Builder, size: &Index, scale: f64) -> Result<Index> {
+fn scaled_size(g: &mut Builder, size: &Index, scale: f64) -> Index {
     const DENOMINATOR: i64 = 64;
     let (numerator, divisor) = (scale * DENOMINATOR as f64, scale.recip().round());
     if numerator.fract() == 0.0 {
-        Ok(size * numerator as i64 / DENOMINATOR)
+        size * numerator as i64 / DENOMINATOR
     } else if divisor.recip() as f32 == scale as f32 && scale * divisor >= 1.0 {
-        Ok(size / divisor as i64)
+        size / divisor as i64
     } else {
-        let product = g.compute(DType::I64, &[], |_| number(DType::F32, size) * scale);
-        g.index(&product)
+        g.data_size(number(DType::F32, size) * scale)
     }
 }
 

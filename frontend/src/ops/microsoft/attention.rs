@@ -1,9 +1,8 @@
 //! Fused attention, with its several forms of mask and cache.
 
-use super::quantized::float_product;
 use super::{multi, plus, refuse};
 use crate::ops::heads::{self, Band};
-use crate::ops::integer::Codes;
+use crate::ops::integer::{Codes, float_product};
 use crate::ops::interpolate::number;
 use crate::ops::matmul::matmul;
 use crate::ops::prelude::*;

@@ -2,7 +2,7 @@
 
 use super::{multi, op, plus};
 use crate::ops::activation::{leaky, sigmoid};
-use crate::ops::integer::{self, Codes};
+use crate::ops::integer::{self, Codes, float_product};
 use crate::ops::pool::average_pool;
 use crate::ops::prelude::*;
 use crate::ops::quantize::{Linear, quantize_dynamically};
@@ -51,13 +51,6 @@ pub const OPERATORS: &[Operator] = &[
     op("QLinearWhere", choose),
     op("QLinearConcat", concat),
 ];
-
-/// The matrix product of two operands, each with its scale.
-pub fn float_product(g: &mut Builder, a: (&Codes, &Value), b: (&Codes, &Value)) -> Result<Value> {
-    let total = integer::product(g, a.0, b.0)?;
-    let scale = integer::product_scale(g, a.1, b.1)?;
-    integer::scaled(g, &total, &scale)
-}
 
 fn dynamic_product(g: &mut Builder, a: &Value, b: (&Codes, &Value)) -> Result<Value> {
     let (values, Linear { scale, zero }) = quantize_dynamically(g, a)?;
