@@ -22,12 +22,13 @@ define_language! {
         "reshape" = Reshape([Id; 2]),
         "transpose" = Transpose([Id; 2]),
         "map" = Map([Id; 2]),
-        // A position in `Facts::lists` or, under a map, the node that it came from.
+        // A position in `Facts::lists`.
         Argument(usize),
     }
 }
 
-/// Each class knows its shape, and each argument its list: a shape, or a permutation.
+/// Each class knows its shape, and each argument its list: a shape, a permutation, or the node
+/// that a map came from.
 #[derive(Default)]
 struct Facts {
     source: Vec<Index>,
@@ -42,7 +43,7 @@ impl Analysis<Chain> for Facts {
     fn make(chains: &mut Chains, node: &Chain, _: Id) -> Vec<Index> {
         match *node {
             Chain::Source => chains.analysis.source.clone(),
-            Chain::Argument(list) => chains.analysis.lists.get(list).cloned().unwrap_or_default(),
+            Chain::Argument(list) => chains.analysis.lists[list].clone(),
             Chain::Reshape([like, _]) | Chain::Map([_, like]) => chains[like].data.clone(),
             Chain::Transpose([axes, x]) => {
                 permuted(&chains[x].data, &permutation(&chains[axes].data))
@@ -211,7 +212,7 @@ fn simplify(graph: &mut Graph, source: BufferId, links: &[BufferId]) {
         Op::Compute(_, Form::Reshape) => reshape(&mut chains, x, graph[link].result.shape.clone()),
         Op::Compute(_, Form::Transpose(axes)) => transpose(&mut chains, x, axes.iter().copied()),
         _ => {
-            let function = chains.add(Chain::Argument(link.0));
+            let function = argument(&mut chains, vec![Index::from(link.0 as i64)]);
             chains.add(Chain::Map([function, x]))
         }
     });
@@ -236,7 +237,9 @@ fn simplify(graph: &mut Graph, source: BufferId, links: &[BufferId]) {
             Chain::Source | Chain::Argument(_) => continue,
             Chain::Reshape([shape, _]) => graph.reshape(&value, list(shape)),
             Chain::Transpose([axes, _]) => graph.transpose(&value, &permutation(list(axes))),
-            Chain::Map([function, _]) => map_like(graph, BufferId(argument(function)), &value),
+            Chain::Map([function, _]) => {
+                map_like(graph, BufferId(list(function)[0].offset() as usize), &value)
+            }
         };
     }
     graph.redefine(last, Op::reshape(last, &value, value.shape()));
