@@ -23,6 +23,11 @@ pub struct Builder {
     pub broadcasts: FxHashMap<[Index; 2], Index>,
     /// The codes behind each tensor that was dequantised.
     pub origins: FxHashMap<BufferId, Origin>,
+    /// For each mask, the positions of its true elements. Finding them again would give a count
+    /// that is not provably the same.
+    pub true_positions: FxHashMap<Value, Value>,
+    /// For floats that were cast from integers, those integers.
+    pub integer_sources: FxHashMap<Value, Value>,
     /// The sizes that the shapes of the model's inputs bind. All others come from data.
     input_sizes: FxHashSet<Var>,
     /// The model's inputs that are small enough to be pinned to a value.

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use tensor_ir::plan::{Call, Check};
 use tensor_ir::{BufferId, DType, Expr, Index, Scalar, Stage, Tensor, Var};
 
-/// A node's result.
-#[derive(Clone, Debug)]
+/// A node's result. Two of one graph are equal if they are the same node's.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Value {
     pub(crate) id: BufferId,
     dtype: DType,
@@ -198,17 +198,27 @@ impl Graph {
         }
     }
 
-    /// The elements of an integer tensor of fixed shape, as indices. If they are not
-    /// [known](Self::known), they are new variables that are bound when the model runs.
+    /// The elements of an integer tensor of fixed shape, as indices. Those that are not
+    /// [known](Self::known) are variables that are bound when the model runs.
     pub fn read(&mut self, value: &Value) -> Option<Vec<Index>> {
         if let Some(known) = self.known(value) {
             return Some(known);
         }
-        let name = |n| Var::signed(&format!("read{}_{n}", value.id.0));
-        let binds: Vec<_> = (0..value.elements().as_constant()?).map(name).collect();
-        let elements = binds.iter().map(Index::from).collect();
-        self.push(DType::Bool, &[], Op::Read { tensor: value.id, binds });
-        Some(elements)
+        // A tensor is read only once, so that sizes from the same data are provably equal.
+        let earlier = self.users(value.id).find_map(|user| match &self[user].op {
+            Op::Read { binds, .. } => Some(binds.clone()),
+            _ => None,
+        });
+        let count = value.elements().as_constant()?;
+        let binds = earlier.unwrap_or_else(|| {
+            let name = |n| Var::signed(&format!("read{}_{n}", value.id.0));
+            let binds: Vec<_> = (0..count).map(name).collect();
+            self.push(DType::Bool, &[], Op::Read { tensor: value.id, binds: binds.clone() });
+            binds
+        });
+        let element =
+            |(n, var)| self.known_element(value.id, n).unwrap_or_else(|| Index::from(var));
+        Some((0..).zip(&binds).map(element).collect())
     }
 
     /// A new size that is bound to an `int64` scalar, which must not be negative.

@@ -93,6 +93,23 @@ impl Graph {
         self.tensor(value)?.scalars().map(integer).collect()
     }
 
+    /// One element of an integer tensor whose others may come from data, such as the -1 in a shape.
+    pub(crate) fn known_element(&self, id: BufferId, position: i64) -> Option<Index> {
+        // A shape is joined from its parts, and then perhaps cast or reshaped.
+        const STEPS: usize = 3;
+        let node = &self[id];
+        let mut element =
+            node.pure_stage()?.at(&Index::from(position).unflatten(&node.result.shape));
+        for _ in 0..STEPS {
+            element = element.replace_loads(|id, index| {
+                let stage =
+                    self[id].pure_stage().filter(|stage| stage.value.reduction().is_none())?;
+                Some(stage.at(index))
+            });
+        }
+        self.symbolic(&element, &mut FxHashMap::default())
+    }
+
     /// The names of the inputs on whose contents `value` depends.
     pub fn sources(&self, value: &Value) -> Vec<&str> {
         let needed = self.needed_by([value.id]).into_iter().map(|id| &self[id]);

@@ -2,6 +2,7 @@
 
 use super::elementwise::{arithmetic, clamp, log1p, on_floats, on_numbers};
 use super::prelude::*;
+use super::random::Generator;
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
 
 pub const OPERATORS: &[Operator] = &[
@@ -102,16 +103,18 @@ fn gated(g: &mut Builder, n: &Node, activation: impl FnOnce(&Expr) -> Expr) -> R
     arithmetic(g, n, |gate, value| activation(gate) * value)
 }
 
-/// Outside training, nothing is dropped.
 fn dropout(g: &mut Builder, n: &Node) -> Result<Vec<Value>> {
-    let x = n.input(0)?;
-    let mut is_set = |position, default| match n.optional(position)? {
-        Some(value) => g.contents(value).map(|value| value.scalars().any(|x| x.to_f64() != 0.0)),
-        None => Ok(default),
-    };
-    if is_set(2, false)? && is_set(1, true)? {
-        return Err(unsupported!("dropping elements at random, in training mode"));
+    let x = n.float_input(0)?;
+    let training = n.optional(2)?.map(|mode| g.contents(mode)).transpose()?;
+    if !training.is_some_and(|mode| mode.scalars().any(Scalar::is_true)) {
+        let mask = if n.opset < 10 { x.dtype() } else { DType::Bool };
+        return Ok(vec![x.clone(), g.fill(mask, x.shape(), true.into())]);
     }
-    let mask = if n.opset < 10 { x.dtype() } else { DType::Bool };
-    Ok(vec![x.clone(), g.fill(mask, x.shape(), true.into())])
+    let ratio =
+        n.optional(1)?.map_or(Ok(Expr::number(DType::F32, 0.5)), |ratio| g.single(ratio))?;
+    let seed = n.attribute::<i64>("seed")?.map(|seed| seed as f64);
+    let draws = Generator::new(g, seed).draw(g, x.shape());
+    let mask = g.map(DType::Bool, [&draws], |[draw]| draw.ge(ratio.cast(DType::F32)))?;
+    let kept = |[x, keep]: [Expr; 2]| keep.select(&(&x / (-ratio.cast(x.dtype()) + 1.0)), 0.0);
+    Ok(vec![g.map(x.dtype(), [x, &mask], kept)?, mask])
 }

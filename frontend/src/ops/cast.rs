@@ -23,10 +23,23 @@ fn cast(g: &mut Builder, n: &Node, to: DType) -> Result<Value> {
     if x.dtype() == to {
         return Ok(x.clone());
     }
-    g.map(to, [x], |[x]| match to {
+    let result = g.map(to, [x], |[x]| match to {
         DType::F8E8M0 => power_of_two(&x.cast(DType::F32).abs(), rounding, saturate),
+        DType::I2 | DType::U2 | DType::I4 | DType::U4 if x.dtype().is_float() => {
+            tiny_integer(&x, to)
+        }
         _ => convert(&x, to, saturate),
-    })
+    })?;
+    if x.dtype().is_integer() && matches!(to, DType::F32 | DType::F64) {
+        g.integer_sources.insert(result.clone(), x.clone());
+    }
+    Ok(result)
+}
+
+/// The specification leaves open what a float out of range gives. ONNX's reference gives zero.
+fn tiny_integer(x: &Expr, to: DType) -> Expr {
+    let (least, most) = to.integer_range();
+    (x.gt(least as f64 - 1.0) & x.lt(most as f64 + 1.0)).select(x, 0.0).cast(DType::I32)
 }
 
 /// `x` as a `to`. With `saturate`, what overflows an 8-bit float becomes its greatest value.

@@ -49,7 +49,7 @@ fn range(g: &mut Builder, n: &Node) -> Result<Value> {
     ensure!(delta.as_constant().is_none_or(|delta| delta.to_f64() != 0.0), "its step is zero");
     let dtype = inputs[0].dtype();
 
-    let [first, end, step] = inputs.map(|input| g.known(input)?.pop());
+    let [first, end, step] = inputs.map(|input| whole_number(g, input));
     let step = step.and_then(|step| step.as_constant()).filter(|&step| step != 0);
     if let (Some(first), Some(end), Some(step)) = (first, end, step) {
         let count = ((end - &first) * step.signum()).div_ceil(step.saturating_abs()).greater(0);
@@ -61,6 +61,16 @@ fn range(g: &mut Builder, n: &Node) -> Result<Value> {
     let precision = if dtype.is_float() { dtype.register() } else { DType::F64 };
     let count = g.data_size((span / delta.cast(DType::F64)).cast(precision).ceil());
     g.checked(dtype, &[count], |i| Expr::index(&i[0]).cast(start.dtype()) * delta + &start)
+}
+
+/// The only element of `value`, if it is known to be an integer, even one that is held as a float.
+fn whole_number(g: &mut Builder, value: &Value) -> Option<Index> {
+    let value = g.integer_sources.get(value).unwrap_or(value).clone();
+    if !value.dtype().is_float() {
+        return g.known(&value)?.pop();
+    }
+    let number = value.uniform()?.to_f64();
+    (number.fract() == 0.0 && number.abs() < sizes::TAME as f64).then(|| (number as i64).into())
 }
 
 fn eye_like(g: &mut Builder, n: &Node) -> Result<Value> {

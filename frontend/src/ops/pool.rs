@@ -1,4 +1,4 @@
-//! Pooling over windows and over whole images.
+//! Pooling over windows and over whole images, and the operators that undo it.
 
 use super::elementwise::{numeric, power};
 use super::prelude::*;

@@ -25,9 +25,14 @@ fn non_zero(g: &mut Builder, x: &Value) -> Value {
     if x.rank() == 1 && mask.uniform().is_some_and(Scalar::is_true) {
         return g.compute(DType::I64, &[rank, x.elements()], |i| Expr::index(&i[1]));
     }
+    if let Some(positions) = g.true_positions.get(x) {
+        return positions.clone();
+    }
     let count = chosen_count(&x.elements());
     let result = (DType::I64, vec![rank, Index::from(&count)]);
-    g.call(Call::Host(Host::NonZero), &[mask], &[result], vec![count]).remove(0)
+    let positions = g.call(Call::Host(Host::NonZero), &[mask], &[result], vec![count]).remove(0);
+    g.true_positions.insert(x.clone(), positions.clone());
+    positions
 }
 
 /// The input and its axis. With no axis, the input is flattened.

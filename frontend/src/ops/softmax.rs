@@ -1,5 +1,6 @@
 //! Softmax and its relatives, and the losses that go with them.
 
+use super::elementwise::log1p;
 use super::prelude::*;
 use super::reduce::place_of_extreme;
 use super::shape::as_matrix;
@@ -31,8 +32,11 @@ pub fn softmax(g: &mut Builder, x: &Value, axes: &[usize]) -> Value {
 fn log_softmax(g: &mut Builder, x: &Value, axes: &[usize]) -> Value {
     let greatest = g.reduce(Binary::Larger, x, axes, |x| x);
     let shifted = g.compute(greatest.dtype(), x.shape(), |i| x.at(i) - greatest.broadcast_at(i));
-    let total = g.reduce(Binary::Add, &shifted, axes, |shifted| shifted.exp());
-    let logarithm = g.unary(&total, |total| total.log());
+    // The greatest element adds one to the sum, which would swamp the others if it is far ahead.
+    let ties = g.reduce(Binary::Add, &shifted, axes, |x| x.equals(0.0).cast(x.dtype()));
+    let rest = g.reduce(Binary::Add, &shifted, axes, |x| (!x.equals(0.0)).select(&x.exp(), 0.0));
+    let logarithm =
+        g.compute(rest.dtype(), rest.shape(), |i| log1p(&(ties.at(i) - 1.0 + rest.at(i))));
     g.compute(x.dtype(), x.shape(), |i| shifted.at(i) - logarithm.broadcast_at(i))
 }
 
