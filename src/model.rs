@@ -12,7 +12,10 @@ pub struct Model(pub(crate) Arc<frontend::Model>);
 
 impl Model {
     /// Maps a file, and any external data that it names, into memory.
-    /// The files must not change while the model is in use.
+    ///
+    /// The files must not be written to while the model is being compiled. If they are at any other
+    /// time, what has been compiled still runs, and compiling anything more is an error. Deleting
+    /// them, or renaming others over them, does no harm.
     pub fn load(path: impl AsRef<Path>) -> Result<Self, Error> {
         Ok(Self(Arc::new(frontend::Model::load(path.as_ref())?)))
     }

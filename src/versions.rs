@@ -110,6 +110,7 @@ impl Versions {
         arguments: &[View],
         mut run: impl FnMut(&Executable) -> Result<T, runtime::Error>,
     ) -> Result<T, Error> {
+        use frontend::Error::{Invalid, Unsupported};
         use runtime::Error::{Check, Conflict, Lookup};
         let mut pins = Pins::default();
         let mut conflict = None;
@@ -119,7 +120,11 @@ impl Versions {
                 None => self.specialise(pins, inputs, arguments),
             };
             let (version, outcome) = match version {
-                Err(Error::Import(_)) if let Some(conflict) = conflict => return Err(conflict),
+                Err(Error::Import(Invalid { .. } | Unsupported { .. }))
+                    if let Some(conflict) = conflict =>
+                {
+                    return Err(conflict);
+                }
                 version => {
                     version.map(|version| (Arc::clone(&version), run(&version.executable)))?
                 }

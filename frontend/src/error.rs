@@ -6,6 +6,8 @@ use std::path::PathBuf;
 pub enum Error {
     #[error("cannot read {path:?}: {cause}")]
     Read { path: PathBuf, cause: std::io::Error },
+    #[error("{path:?} has changed since the model was loaded; load the model again")]
+    Changed { path: PathBuf },
     #[error("the file is empty (0 bytes)")]
     Empty,
     #[error("not a complete ONNX {kind}: it has {size} bytes, and starts with \"{start}\"")]

@@ -8,16 +8,30 @@ use bytes::Bytes;
 use rustc_hash::FxHashMap;
 use std::fs::{self, File};
 use std::io;
-use std::path::{Component, Path};
+use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
+use std::time::SystemTime;
 
 /// A file in memory.
 #[derive(Clone)]
-pub struct Mapping(Arc<memmap2::Mmap>);
+pub struct Mapping(Arc<Mapped>);
+
+struct Mapped {
+    pages: memmap2::Mmap,
+    path: PathBuf,
+    /// Kept open, because a file that takes over the path does no harm to this one.
+    file: File,
+    stamp: (u64, SystemTime),
+}
+
+fn stamp(file: &File) -> io::Result<(u64, SystemTime)> {
+    let metadata = file.metadata()?;
+    Ok((metadata.len(), metadata.modified()?))
+}
 
 impl AsRef<[u8]> for Mapping {
     fn as_ref(&self) -> &[u8] {
-        &self.0
+        &self.0.pages
     }
 }
 
@@ -26,13 +40,22 @@ impl Mapping {
         Bytes::from_owner(self.clone())
     }
 
+    /// Fails if the file has been written to, after which its pages hold other bytes or are gone.
+    pub fn check_unchanged(&self) -> Result<(), Error> {
+        let Mapped { path, file, stamp: original, .. } = &*self.0;
+        match stamp(file) {
+            Ok(stamp) if stamp == *original => Ok(()),
+            _ => Err(Error::Changed { path: path.clone() }),
+        }
+    }
+
     /// Takes `bytes` out of the process's resident memory, if they are part of this file.
     pub fn evict(&self, bytes: &[u8]) {
         #[cfg(unix)]
-        if let Some(offset) = bytes.first().and_then(|first| self.0.element_offset(first)) {
+        if let Some(offset) = bytes.first().and_then(|first| self.0.pages.element_offset(first)) {
             let advice = memmap2::UncheckedAdvice::DontNeed;
             // SAFETY: the mapping is shared and read-only, so the pages come back as they were.
-            _ = unsafe { self.0.unchecked_advise_range(advice, offset, bytes.len()) };
+            _ = unsafe { self.0.pages.unchecked_advise_range(advice, offset, bytes.len()) };
         }
     }
 }
@@ -42,9 +65,12 @@ pub fn map_file(path: &Path) -> io::Result<Mapping> {
     if !fs::metadata(path)?.is_file() {
         return Err(io::Error::other("it is not a regular file"));
     }
+    let file = File::open(path)?;
+    let stamp = stamp(&file)?;
     // SAFETY: the mapping is read-only, and `Model::load` says that the files must not be changed
     // while the model lives.
-    Ok(Mapping(Arc::new(unsafe { memmap2::Mmap::map(&File::open(path)?) }?)))
+    let pages = unsafe { memmap2::Mmap::map(&file) }?;
+    Ok(Mapping(Arc::new(Mapped { pages, path: path.into(), file, stamp })))
 }
 
 /// Fills in the raw data of every external tensor, from files in `folder`, and gives those files.

@@ -102,6 +102,7 @@ impl Model {
 
     /// The model as a graph, in which every size that `bindings` leaves open is symbolic.
     pub fn import(&self, bindings: &Bindings) -> Result<Graph, Error> {
+        self.files.iter().try_for_each(external::Mapping::check_unchanged)?;
         let mut g = Builder::default();
         let imported = Cell::new(0);
         let mut scope = Scope::new(&self.proto, &imported);

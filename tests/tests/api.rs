@@ -241,6 +241,20 @@ fn a_compiled_model_outlives_its_file() {
 }
 
 #[test]
+fn a_changed_file_is_never_compiled_again() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let (x, one) = (declare("x", DType::F32, None), ("one", filled(&[1], |_| 1)));
+    std::fs::write(&file, onnx(&[x], &[one], &[node("Add", &["x", "one"], "y")])).unwrap();
+    let compiled = Model::load(&file).unwrap().compile(&Options::default()).unwrap();
+    let run_known = || compiled.run(&[("x", filled(&[2], |n| n).view())]).unwrap();
+    let before = run_known();
+    std::fs::write(&file, b"").unwrap();
+    assert_eq!(run_known(), before);
+    let message = failure(&compiled, &[("x", &filled(&[3], |n| n))]);
+    assert!(message.contains("has changed since the model was loaded"), "{message}");
+}
+
+#[test]
 fn a_profile_counts_arithmetic_at_the_sizes_of_the_run() {
     on_each_target(&Model::from_bytes(reversal()).unwrap(), |compiled| {
         let times = compiled.profile(&[("x", filled(&[2, 300], |n| n).view())]).unwrap();
