@@ -15,6 +15,10 @@ const WORTH_A_HUGE_PAGE: usize = 256 << 10;
 /// Up to this size the allocator recycles what was freed, which costs no page faults at all.
 const RECYCLED: usize = 32 << 20;
 
+/// What no cache holds streams from small pages within a few percent as fast. And in a virtual machine
+/// that returns free huge pages to its host, touching them first is five times slower.
+const BEYOND_CACHES: usize = 32 << 20;
+
 #[derive(Clone, Copy)]
 #[repr(align(64))]
 struct Line;
@@ -44,6 +48,11 @@ impl Block {
         if len < WORTH_A_HUGE_PAGE { Self::on_heap(len) } else { Self::in_huge_pages(len) }
     }
 
+    /// Memory that is written once, and read from end to end by every run.
+    pub fn streamed(len: usize) -> Option<Self> {
+        if len < BEYOND_CACHES { Self::lasting(len) } else { Self::on_heap(len) }
+    }
+
     /// Memory that will be used once and freed.
     pub fn passing(len: usize) -> Option<Self> {
         if len < RECYCLED { Self::on_heap(len) } else { Self::in_huge_pages(len) }
@@ -51,7 +60,7 @@ impl Block {
 
     fn on_heap(len: usize) -> Option<Self> {
         let mut heap = Vec::new();
-        heap.try_reserve_exact(len + CACHE_LINE).ok()?;
+        heap.try_reserve_exact(len.checked_add(CACHE_LINE)?).ok()?;
         let start = align(heap.as_mut_ptr(), CACHE_LINE)?;
         Some(Self { start, len, _heap: heap, _pages: None })
     }
@@ -112,6 +121,7 @@ mod tests {
     #[test]
     fn impossible_blocks_are_refused() {
         assert!(Block::lasting(1 << 60).is_none());
+        assert!(Block::streamed(usize::MAX).is_none());
         assert!(Block::passing(usize::MAX).is_none());
     }
 }

@@ -45,7 +45,7 @@ pub fn fold_constants(plan: Plan, copied: &Copied) -> Result<Plan, Error> {
 
     let sizes: Vec<usize> = kept.iter().map(|id| bytes(&tensors[id.0])).try_collect()?;
     let (places, total) = lay_out(sizes.iter().copied());
-    let mut block = Block::lasting(total).ok_or_else(|| {
+    let mut block = Block::streamed(total).ok_or_else(|| {
         refused(&tensors[kept[sizes.iter().position_max().unwrap_or_default()].0])
     })?;
     let mut rest = &mut *block;
