@@ -3,7 +3,7 @@
 
 use crate::{Action, Error, Side, Site, Step};
 use itertools::Itertools;
-use tensor_ir::{BufferId, Index, Kernel, Role, Stage};
+use tensor_ir::{BufferId, Index, Kernel, Role, Stage, Var};
 
 /// A loop that exists or once did. The stage's axes come first, then those of its reduction.
 pub type LoopId = usize;
@@ -70,14 +70,16 @@ fn ensure(holds: bool, reason: impl FnOnce() -> String) -> Result<(), String> {
 }
 
 impl Arranged {
-    /// `moved` is whether the stage will be computed in parts, whose extents are not known yet.
-    fn new(name: String, stage: &Stage, moved: bool) -> Self {
+    fn new(name: String, stage: &Stage, steps: &[Step]) -> Self {
+        let actions = || steps.iter().filter(|step| step.stage == name).map(|s| &s.action);
+        let moved = actions().any(|action| matches!(action, Action::ComputeAt(_)));
+        let whole = |axis: &Var| actions().contains(&Action::Whole(axis.name().into()));
         let axes = stage.axes.iter().map(|axis| (axis, false));
         let axes = axes.chain(stage.reduced_axes().iter().map(|axis| (axis, true)));
         let ordered = stage.is_ordered();
         let loops = axes.map(|(axis, reduces)| {
             let ordered = ordered && !reduces && !stage.is_independent(axis);
-            let extent = (reduces || !moved).then(|| axis.extent().clone());
+            let extent = (reduces || !moved || whole(axis)).then(|| axis.extent().clone());
             Loop {
                 name: axis.name().into(),
                 mode: Mode::Serial,
@@ -227,6 +229,11 @@ impl Arranged {
         })
     }
 
+    /// Whether one of the stage's axes is never computed in parts.
+    pub fn is_whole(&self, axis: &Var) -> bool {
+        self.stage.axes.iter().zip(&self.loops).any(|(own, l)| own == axis && l.extent.is_some())
+    }
+
     pub fn reads(&self, buffer: BufferId) -> bool {
         !self.inlined && self.stage.loads().any(|(read, _)| read == buffer)
     }
@@ -300,6 +307,10 @@ impl Arrangement {
             Action::Parallel(name) => stage.set_mode(name, Mode::Parallel),
             Action::Peel(name) => stage.set_mode(name, Mode::Peeled),
             Action::Inline => self.inline(kernel, position),
+            Action::Whole(name) => {
+                let known = stage.stage.axes.iter().any(|axis| axis.name() == name);
+                ensure(known, || format!("{} has no axis {name}", stage.name))
+            }
             Action::ComputeAt(_) | Action::Pack(..) | Action::Prefetch { .. } => Ok(()),
         }
     }
@@ -373,13 +384,9 @@ pub fn check_movable(kernel: &Kernel, position: usize) -> Result<(), String> {
 }
 
 pub fn arrange(kernel: &Kernel, steps: &[Step]) -> Result<Arrangement, Error> {
-    let stages = kernel.stages.iter().enumerate().map(|(position, stage)| {
-        let name = kernel.stage_name(position);
-        let moves = |step: &Step| step.stage == name && matches!(step.action, Action::ComputeAt(_));
-        let moved = steps.iter().any(moves);
-        Arranged::new(name, stage, moved)
-    });
-    let mut arrangement = Arrangement { stages: stages.collect() };
+    let plain = |(position, stage)| Arranged::new(kernel.stage_name(position), stage, steps);
+    let stages = kernel.stages.iter().enumerate().map(plain).collect();
+    let mut arrangement = Arrangement { stages };
     for step in steps {
         let applied =
             arrangement.find(&step.stage).and_then(|n| arrangement.shape(kernel, n, &step.action));

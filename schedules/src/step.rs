@@ -76,6 +76,9 @@ pub enum Action {
     Inline,
     /// Computes, in each iteration of a consumer's loop, just the part that the iteration reads.
     ComputeAt(Site),
+    /// Makes every part of a stage that is computed in parts cover all of this axis, whose extent
+    /// is then known.
+    Whole(String),
     /// Copies a factor into a buffer that is laid out in the order in which the loops read it: in
     /// each iteration of a loop, or with no site all at once, which for constants is at compile time.
     Pack(Side, Option<Site>),
@@ -101,6 +104,7 @@ impl Display for Action {
             Self::Peel(name) => write!(f, "peel {name}"),
             Self::Inline => f.write_str("inline"),
             Self::ComputeAt(site) => write!(f, "compute at {} {}", site.stage, site.name),
+            Self::Whole(name) => write!(f, "whole {name}"),
             Self::Pack(side, site) => {
                 f.write_str(if *side == Side::Left { "pack left" } else { "pack right" })?;
                 site.iter().try_for_each(|site| write!(f, " at {} {}", site.stage, site.name))
@@ -133,6 +137,7 @@ impl Action {
             ["peel", name] => Self::Peel(name.into()),
             ["inline"] => Self::Inline,
             ["compute", "at", stage, name] => Self::ComputeAt(site(stage, name)),
+            ["whole", name] => Self::Whole(name.into()),
             ["pack", word] => Self::Pack(side(word)?, None),
             ["pack", word, "at", stage, name] => Self::Pack(side(word)?, Some(site(stage, name))),
             ["prefetch", name, "by", rate] => {

@@ -22,10 +22,6 @@ impl Builder<'_> {
         let buffer = self.kernel.buffer(stage.buffer);
         let region = self.region(position, place, regions);
         let spans = region.iter().zip(&buffer.shape).map(|(bounds, size)| {
-            // No loop runs over a single element, so it is stored even where it is not needed.
-            if *size == 1 {
-                return Span::whole(size);
-            }
             let [start, last] = clamped(bounds, size);
             let most = match (&bounds[1] - &bounds[0] + 1).numeric_range().1 {
                 most if most < size.numeric_range().1 => most.max(0).into(),
@@ -86,7 +82,14 @@ impl Builder<'_> {
                 });
             }
         }
-        let region = union.unwrap_or_else(|| vec![[0.into(), (-1).into()]; shape.len()]);
+        let mut region = union.unwrap_or_else(|| vec![[0.into(), (-1).into()]; shape.len()]);
+        // No loop runs over a dimension of one element, so that is stored even if it is not needed.
+        let arranged = &self.arrangement.stages[position];
+        for (dim, index) in arranged.stage.store.iter().enumerate() {
+            if index.as_var().is_none_or(|axis| arranged.is_whole(axis)) {
+                region[dim] = [0.into(), &shape[dim] - 1];
+            }
+        }
         regions.insert((position, place), region.clone());
         region
     }

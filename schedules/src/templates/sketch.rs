@@ -305,6 +305,7 @@ impl<'a> Sketch<'a> {
 
     /// Splits each axis that an address divides by a constant, so that the division vanishes.
     pub fn remove_divisions(&mut self) {
+        let axes = self.axes.clone();
         loop {
             let mut found = None;
             let mut note = |op, dividend: &Index, divisor: &Index| {
@@ -324,6 +325,10 @@ impl<'a> Sketch<'a> {
             };
             self.references.iter().for_each(|reference| reference.address.for_each_op(&mut note));
             let Some((axis, divisor)) = found else { return };
+            let moved = self.steps.iter().any(|step| matches!(step.action, Action::ComputeAt(_)));
+            if moved && !axis.reduces && axes.contains(&axis) {
+                self.mark(Action::Whole, &axis);
+            }
             self.split(&axis, divisor);
         }
     }
