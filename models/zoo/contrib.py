@@ -2,8 +2,9 @@
 
     python contrib.py OUT_DIR
 
-There is one folder for each case of operators.py, and for a small convolutional network and a
-small transformer as the optimiser fuses them and as the quantiser writes them in each spelling.
+There is one folder for each case of operators.py and control.py, and for a small convolutional
+network and a small transformer as the optimiser fuses them and as the quantiser writes them in each
+spelling.
 """
 
 import json
@@ -19,6 +20,7 @@ from typing import Any
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
+import control
 import numpy as np
 import onnx
 import onnxruntime as ort
@@ -178,7 +180,7 @@ def main(root: Path) -> None:
     ort.set_default_logger_severity(3)
     with tempfile.TemporaryDirectory() as scratch:
         networks = (rewritten(build(), Path(scratch)) for build in (convolutional, transformer))
-        for case in chain(operators.cases(), chain.from_iterable(networks)):
+        for case in chain(operators.cases(), control.cases(), chain.from_iterable(networks)):
             write(case, root)
 
 

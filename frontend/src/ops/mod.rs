@@ -25,6 +25,7 @@ mod matmul;
 mod microsoft;
 mod movement;
 mod normalization;
+mod optimizer;
 mod packing;
 mod pool;
 mod qdq;
@@ -98,6 +99,7 @@ const FAMILIES: &[&[Operator]] = &[
     fourier::OPERATORS,
     gguf::OPERATORS,
     integer::OPERATORS,
+    optimizer::OPERATORS,
     packing::OPERATORS,
     quantize::OPERATORS,
     region::OPERATORS,
