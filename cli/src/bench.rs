@@ -30,7 +30,7 @@ pub struct Bench {
     inputs: Inputs,
     /// The runtimes to compare with
     #[arg(long, value_name = "PEERS", value_delimiter = ',', value_parser = one_of(&Runtime::PEERS))]
-    #[arg(default_values_t = Runtime::PEERS)]
+    #[arg(default_values_t = Runtime::F32_PEERS)]
     against: Vec<Runtime>,
     /// A Python environment with onnxruntime and openvino [default: $TILEWRIGHT_VENV, else python3's]
     #[arg(long, value_name = "DIR")]
@@ -121,7 +121,7 @@ fn print_report(out: &mut impl Write, report: &Report) -> Result<()> {
     let (name, threads) = (text::line(&report.workload), report.threads);
     writeln!(out, "{name} (first input: {shape}, threads: {threads})")?;
     let fastest = report.fastest_peer.and_then(|peer| report.timing(peer));
-    let row = |&Row { runtime, timing, error, ref problem }: &Row| {
+    let row = |&Row { runtime, timing, error, ref notes }: &Row| {
         [
             runtime.to_string(),
             cell(timing, |timing| text::milliseconds(timing.median)),
@@ -131,13 +131,23 @@ fn print_report(out: &mut impl Write, report: &Report) -> Result<()> {
             cell(timing.and_then(|timing| timing.peak_memory), |bytes| {
                 (bytes / 1_000_000).to_string()
             }),
-            cell(error, |error| format!("{error:.0e}")),
-            problem.clone().unwrap_or_default(),
+            cell(error, |error| format!("{:.1e}", error.largest)),
+            cell(error, |error| format!("{:.1e}", error.l2)),
+            notes.join("; "),
         ]
     };
-    let header =
-        ["runtime", "median ms", "spread", "speed", "first result ms", "peak MB", "error", ""];
-    Ok(writeln!(out, "{}\n", text::table(header, 1..7, report.runtimes.iter().map(row)))?)
+    let header = [
+        "runtime",
+        "median ms",
+        "spread",
+        "speed",
+        "first result ms",
+        "peak MB",
+        "max error",
+        "L2 error",
+        "",
+    ];
+    Ok(writeln!(out, "{}\n", text::table(header, 1..8, report.runtimes.iter().map(row)))?)
 }
 
 fn print_summary(out: &mut impl Write, reports: &[Report], summary: &Summary) -> Result<()> {
@@ -154,13 +164,16 @@ fn print_summary(out: &mut impl Write, reports: &[Report], summary: &Summary) ->
             median(Some(Runtime::Tilewright)),
             cell(report.ratio, times),
             cell(report.first_result_ratio, times),
+            cell(report.memory_ratio, times),
         ]
     };
-    let header = ["workload", "fastest peer", "peer ms", "tilewright ms", "speed", "first result"];
-    writeln!(out, "{}\n", text::table(header, 2..6, reports.iter().map(row)))?;
+    let header =
+        ["workload", "fastest peer", "peer ms", "tilewright ms", "speed", "first result", "memory"];
+    writeln!(out, "{}\n", text::table(header, 2..7, reports.iter().map(row)))?;
     let lines = [
         ("speed against the fastest peer", &summary.ratio),
-        ("speed to the first result against ort", &summary.first_result_ratio),
+        ("ort's time to the first result over ours", &summary.first_result_ratio),
+        ("ort's peak memory over ours", &summary.memory_ratio),
     ];
     for (title, ratios) in lines {
         if let &Some(Ratios { workloads, geometric_mean, minimum }) = ratios {

@@ -4,12 +4,12 @@ use crate::options::Compilation;
 use crate::{exit_code, known_failures, text};
 use anyhow::{Result, anyhow, bail, ensure};
 use itertools::Itertools;
-use models::{Feed, TestFolder};
+use models::{Deviation, Feed, TestFolder};
 use std::io::Write;
 use std::panic::{self, AssertUnwindSafe};
 use std::path::PathBuf;
 use std::process::ExitCode;
-use tilewright::{Model, Options};
+use tilewright::{Model, Options, Precision};
 
 #[derive(clap::Args)]
 pub struct Test {
@@ -35,12 +35,17 @@ impl Test {
         let folders = self.folders.iter().map(|path| TestFolder::all_at(path));
         let folders: Vec<_> = folders.flatten_ok().try_collect()?;
         let (mut passed, mut failed, mut expected) = (0, 0, 0);
+        let approximate = self.compilation.options().precision != Precision::F32;
         for folder in &folders {
             let name = folder.name();
             let listed = known.as_ref().is_some_and(|names| names.contains(&name));
             let (count, shown, verdict) = match (unless_it_panics(|| self.check(folder)), listed) {
-                (Ok(Ok(())), false) => (&mut passed, self.verbose, "ok".into()),
-                (Ok(Ok(())), true) => {
+                (Ok(Ok(Deviation { l2, .. })), false) => (
+                    &mut passed,
+                    self.verbose || approximate,
+                    format!("ok, relative L2 error {l2:.1e}"),
+                ),
+                (Ok(Ok(_)), true) => {
                     (&mut failed, true, "passes: remove it from the known failures".into())
                 }
                 (Ok(Err(error)), true) => (&mut expected, self.verbose, format!("known: {error}")),
@@ -57,24 +62,26 @@ impl Test {
         Ok(exit_code(failed == 0))
     }
 
-    fn check(&self, folder: &TestFolder) -> Result<()> {
+    fn check(&self, folder: &TestFolder) -> Result<Deviation> {
         let options = self.compilation.options();
-        let (tolerance, data_sets) = (folder.tolerance()?, folder.data_sets()?);
+        let (tolerance, data_sets) =
+            (folder.tolerance()?.at(options.precision), folder.data_sets()?);
         ensure!(!data_sets.is_empty(), "the folder holds no test_data_set_N");
         let compiled = Model::load(folder.model())?.compile(&options)?;
+        let mut deviation = Deviation::default();
         for data_set in data_sets {
             let name = data_set.name();
             let inputs = data_set.inputs(compiled.inputs())?;
             let results =
                 compiled.run(&inputs.views()).map_err(|error| anyhow!("{name}: {error}"))?;
-            if let Err(mismatch) =
-                tolerance.check_all(&results, &data_set.outputs(compiled.outputs())?)
-            {
+            let expected = data_set.outputs(compiled.outputs())?;
+            if let Err(mismatch) = tolerance.check_all(&results, &expected) {
                 let origin = self.locate.then(|| origin(folder, &options, &inputs));
                 bail!("{}", [format!("{name}: {mismatch}")].into_iter().chain(origin).join("; "));
             }
+            deviation = deviation.worse(Deviation::between(&results, &expected));
         }
-        Ok(())
+        Ok(deviation)
     }
 }
 

@@ -2,17 +2,35 @@
 //! NaN equals only NaN, and an infinity only itself.
 
 use crate::Feed;
+use serde::{Deserialize, Serialize};
 use tensor_ir::Scalar;
-use tilewright::{DType, Tensor};
+use tilewright::{DType, Precision, Tensor};
 
-/// How far a floating-point element may be from the expected one.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub enum Tolerance {
-    /// `|got - want| <= 1e-4 * max|want| + 1e-3 * |want|`
-    #[default]
-    Scaled,
-    /// `|got - want| <= atol + rtol * |want|`
-    Given { rtol: f64, atol: f64 },
+/// The relative L2 error that [`Precision::I16`] may have, whatever its single elements do.
+const I16_L2_ERROR: f64 = 2e-3;
+
+/// How far floating-point results may be from the expected ones.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Tolerance {
+    /// With none, `|got - want| <= 1e-4 * max|want| + 1e-3 * |want|`.
+    limits: Option<Limits>,
+    precision: Precision,
+}
+
+/// `|got - want| <= atol + rtol * |want|`
+#[derive(Clone, Copy, Debug, Deserialize)]
+pub(crate) struct Limits {
+    rtol: f64,
+    atol: f64,
+}
+
+/// How far results are from the expected ones. Each figure is the worst over the results.
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub struct Deviation {
+    /// The largest difference, as a share of the largest expected value.
+    pub largest: f64,
+    /// The norm of the differences, as a share of that of the expected values.
+    pub l2: f64,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -23,9 +41,20 @@ pub enum Mismatch {
     Form { name: String, got: (DType, Vec<usize>), want: (DType, Vec<usize>) },
     #[error("`{name}` differs in {wrong} of {total} elements: {at:?} is {got}, expected {want}")]
     Values { name: String, wrong: usize, total: usize, at: Vec<usize>, got: String, want: String },
+    #[error("`{name}` has a relative L2 error of {l2:.2e}, which is above {I16_L2_ERROR:e}")]
+    Norm { name: String, l2: f64 },
 }
 
 impl Tolerance {
+    pub(crate) fn within(limits: Limits) -> Self {
+        Self { limits: Some(limits), ..Self::default() }
+    }
+
+    /// The tolerance for results that were computed at this precision.
+    pub fn at(self, precision: Precision) -> Self {
+        Self { precision, ..self }
+    }
+
     /// Checks a model's results against the expected tensors, which are in the same order.
     pub fn check_all(self, got: &[Tensor], want: &Feed) -> Result<(), Mismatch> {
         if got.len() != want.len() {
@@ -39,10 +68,20 @@ impl Tolerance {
         if form(got) != form(want) {
             return Err(Mismatch::Form { name: name.into(), got: form(got), want: form(want) });
         }
-        let (rtol, atol) = match self {
-            Self::Scaled => (1e-3, 1e-4 * largest_finite(want)),
-            Self::Given { rtol, atol } => (rtol, atol),
-        };
+        let elements = self.check_elements(name, got, want);
+        if elements.is_ok() || self.precision != Precision::I16 || !want.dtype().is_float() {
+            return elements;
+        }
+        match Deviation::of(got, want).l2 {
+            ..=I16_L2_ERROR => Ok(()),
+            l2 => Err(Mismatch::Norm { name: name.into(), l2 }),
+        }
+    }
+
+    fn check_elements(self, name: &str, got: &Tensor, want: &Tensor) -> Result<(), Mismatch> {
+        let scaled =
+            || Limits { rtol: 1e-3, atol: 1e-4 * finite_magnitudes(want).fold(0.0, f64::max) };
+        let Limits { rtol, atol } = self.limits.unwrap_or_else(scaled);
         let agree = |got: Scalar, want: Scalar| match want.dtype().is_float() {
             true if want.to_f64().is_finite() => {
                 distance(got, want) <= atol + rtol * want.to_f64().abs()
@@ -65,10 +104,35 @@ impl Tolerance {
     }
 }
 
-/// The largest difference between two tensors of one shape, as a share of the largest expected value.
-pub(crate) fn relative_error(got: &Tensor, want: &Tensor) -> f64 {
-    let distances = got.scalars().zip(want.scalars()).map(|(got, want)| distance(got, want));
-    distances.fold(0.0, f64::max) / largest_finite(want).max(f64::MIN_POSITIVE)
+impl Mismatch {
+    /// Whether the result has the right type and shape, and only its values are off.
+    pub(crate) fn is_numeric(&self) -> bool {
+        matches!(self, Self::Values { .. } | Self::Norm { .. })
+    }
+}
+
+impl Deviation {
+    /// Between results and expected tensors of the same shapes.
+    pub fn between(got: &[Tensor], want: &Feed) -> Self {
+        let each = got.iter().zip(want.iter()).map(|(got, (_, want))| Self::of(got, want));
+        each.fold(Self::default(), Self::worse)
+    }
+
+    pub fn worse(self, other: Self) -> Self {
+        Self { largest: self.largest.max(other.largest), l2: self.l2.max(other.l2) }
+    }
+
+    fn of(got: &Tensor, want: &Tensor) -> Self {
+        let relative = |norm: fn(&mut dyn Iterator<Item = f64>) -> f64| {
+            let mut distances =
+                got.scalars().zip(want.scalars()).map(|(got, want)| distance(got, want));
+            norm(&mut distances) / norm(&mut finite_magnitudes(want)).max(f64::MIN_POSITIVE)
+        };
+        Self {
+            largest: relative(|values| values.fold(0.0, f64::max)),
+            l2: relative(|values| values.fold(0.0, f64::hypot)),
+        }
+    }
 }
 
 fn distance(got: Scalar, want: Scalar) -> f64 {
@@ -80,9 +144,8 @@ fn distance(got: Scalar, want: Scalar) -> f64 {
     }
 }
 
-fn largest_finite(tensor: &Tensor) -> f64 {
-    let magnitudes = tensor.scalars().map(|value| value.to_f64().abs());
-    magnitudes.filter(|magnitude| magnitude.is_finite()).fold(0.0, f64::max)
+fn finite_magnitudes(tensor: &Tensor) -> impl Iterator<Item = f64> {
+    tensor.scalars().map(|value| value.to_f64().abs()).filter(|magnitude| magnitude.is_finite())
 }
 
 fn coordinates(mut position: usize, shape: &[usize]) -> Vec<usize> {
@@ -113,9 +176,9 @@ mod tests {
 
     #[test]
     fn the_default_scales_with_the_largest_finite_value() {
-        assert!(agree(Tolerance::Scaled, &[100.1f32, 0.009], &[100.0, 0.0]));
-        assert!(!agree(Tolerance::Scaled, &[100.0f32, 0.011], &[100.0, 0.0]));
-        assert!(!agree(Tolerance::Scaled, &[f32::INFINITY, 2.0], &[f32::INFINITY, 1.0]));
+        assert!(agree(Tolerance::default(), &[100.1f32, 0.009], &[100.0, 0.0]));
+        assert!(!agree(Tolerance::default(), &[100.0f32, 0.011], &[100.0, 0.0]));
+        assert!(!agree(Tolerance::default(), &[f32::INFINITY, 2.0], &[f32::INFINITY, 1.0]));
     }
 
     #[test]
@@ -123,26 +186,40 @@ mod tests {
         let values = [f32::NAN, f32::INFINITY, f32::NEG_INFINITY, f32::MAX];
         for (i, got) in values.into_iter().enumerate() {
             for (j, want) in values.into_iter().enumerate() {
-                assert_eq!(agree(Tolerance::Scaled, &[got], &[want]), i == j, "{got} and {want}");
+                assert_eq!(
+                    agree(Tolerance::default(), &[got], &[want]),
+                    i == j,
+                    "{got} and {want}"
+                );
             }
         }
     }
 
     #[test]
     fn integers_are_exact_under_any_tolerance() {
-        let loose = Tolerance::Given { rtol: 0.5, atol: 5.0 };
+        let loose = Tolerance::within(Limits { rtol: 0.5, atol: 5.0 });
         assert!(agree(loose, &[3.0f32], &[1.0]));
         assert!(!agree(loose, &[i64::MAX - 1], &[i64::MAX]));
     }
 
     #[test]
+    fn i16_results_may_pass_by_their_norm() {
+        let narrow = Tolerance::default().at(Precision::I16);
+        assert!(!agree(Tolerance::default(), &[30f32, 40.0, 0.09], &[30.0, 40.0, 0.0]));
+        assert!(agree(narrow, &[30f32, 40.0, 0.09], &[30.0, 40.0, 0.0]));
+        assert!(!agree(narrow, &[30f32, 40.0, 0.11], &[30.0, 40.0, 0.0]));
+        assert!(!agree(narrow, &[30f32, 40.0, f32::NAN], &[30.0, 40.0, 0.0]));
+        assert!(!agree(narrow, &[100_001], &[100_000]));
+    }
+
+    #[test]
     fn a_mismatch_says_where() {
         let matrix = |last| Tensor::new(&[2, 3], vec![1f32, 1., 1., 1., 1., last]).unwrap();
-        let mismatch = Tolerance::Scaled.check("y", &matrix(2.5), &matrix(1.0)).unwrap_err();
+        let mismatch = Tolerance::default().check("y", &matrix(2.5), &matrix(1.0)).unwrap_err();
         let message = "`y` differs in 1 of 6 elements: [1, 2] is 2.5, expected 1.0";
         assert_eq!(mismatch.to_string(), message);
         let flat = Tensor::new(&[6], vec![1f32; 6]).unwrap();
-        let mismatch = Tolerance::Scaled.check("y", &flat, &matrix(1.0)).unwrap_err();
+        let mismatch = Tolerance::default().check("y", &flat, &matrix(1.0)).unwrap_err();
         assert_eq!(mismatch.to_string(), "`y` is float32[6], expected float32[2, 3]");
     }
 }

@@ -64,18 +64,14 @@ impl TestFolder {
     }
 
     pub fn tolerance(&self) -> Result<Tolerance> {
-        #[derive(serde::Deserialize)]
-        struct Limits {
-            rtol: f64,
-            atol: f64,
-        }
         let path = self.path.join("data.json");
         let text = match fs::read(&path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Tolerance::Scaled),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                return Ok(Tolerance::default());
+            }
             text => text.in_file(&path)?,
         };
-        let Limits { rtol, atol } = serde_json::from_slice(&text).in_file(&path)?;
-        Ok(Tolerance::Given { rtol, atol })
+        serde_json::from_slice(&text).map(Tolerance::within).in_file(&path)
     }
 }
 

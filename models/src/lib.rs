@@ -15,7 +15,7 @@ mod onnx_file;
 mod source;
 mod staging;
 
-pub use compare::{Mismatch, Tolerance};
+pub use compare::{Deviation, Mismatch, Tolerance};
 pub use error::{Error, Result};
 pub use feed::{Feed, Sizes};
 pub use folder::{DataSet, TestFolder};

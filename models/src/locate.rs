@@ -31,13 +31,16 @@ pub fn locate(path: &Path, options: &Options, inputs: &Feed) -> Result<Option<De
         Ok(Feed::named(compiled.outputs(), compiled.run(&inputs.views())?))
     };
     let oracle = run(Target::Interpreter, used_results(&nodes, &nodes, &results))?;
-    bisect(&nodes, &results, &oracle, |outputs| run(options.target, outputs))
+    bisect(&nodes, &results, &oracle, Tolerance::default().at(options.precision), |outputs| {
+        run(options.target, outputs)
+    })
 }
 
 fn bisect(
     nodes: &[NodeProto],
     results: &[&String],
     oracle: &Feed,
+    tolerance: Tolerance,
     compute: impl Fn(Vec<String>) -> Result<Feed>,
 ) -> Result<Option<Departure>> {
     let mismatch_at = |cut: usize| -> Result<Option<Mismatch>> {
@@ -45,7 +48,7 @@ fn bisect(
         let got = if crossing.is_empty() { Feed::default() } else { compute(crossing)? };
         let mut pairs =
             got.iter().rev().filter_map(|(name, got)| Some((name, got, oracle.get(name)?)));
-        Ok(pairs.find_map(|(name, got, want)| Tolerance::Scaled.check(name, got, want).err()))
+        Ok(pairs.find_map(|(name, got, want)| tolerance.check(name, got, want).err()))
     };
 
     let (mut good, mut bad) = (0, nodes.len());
@@ -94,8 +97,10 @@ mod tests {
         };
         let oracle = compute(NODES, used_results(&nodes, &nodes, &results));
         for fault in 0..=NODES {
-            let found =
-                bisect(&nodes, &results, &oracle, |names| Ok(compute(fault, names))).unwrap();
+            let found = bisect(&nodes, &results, &oracle, Tolerance::default(), |names| {
+                Ok(compute(fault, names))
+            })
+            .unwrap();
             assert_eq!(found.map(|departure| departure.position), (fault < NODES).then_some(fault));
         }
     }

@@ -28,6 +28,6 @@ fn each_operator_matches_the_interpreter_at_its_small_odd_size() {
     for (name, mut sizes) in &Operator::sweep().chunk_by(name) {
         let source = Source::Operator(sizes.nth(1).unwrap());
         let [got, want] = [Target::Host, Target::Interpreter].map(|target| result(&source, target));
-        Tolerance::Scaled.check(&name.unwrap(), &got, &want).unwrap();
+        Tolerance::default().check(&name.unwrap(), &got, &want).unwrap();
     }
 }

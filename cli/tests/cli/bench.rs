@@ -14,10 +14,10 @@ fn each_data_set_is_checked_before_it_is_timed() {
         serde_json::from_str(&shell.exits(1, &format!("bench case {BRIEFLY} --json"))).unwrap();
     let [right, wrong] = [0, 1].map(|workload| &json["workloads"][workload]["runtimes"][0]);
     assert_eq!(json["workloads"][1]["workload"], "case/test_data_set_1");
-    assert_eq!(right["error"], 0.0);
+    assert_eq!(right["error"]["l2"], 0.0);
     assert!(right["timing"]["runs"].as_u64().unwrap() >= 3);
     assert!(wrong["timing"].is_null());
-    assert!(wrong["problem"].as_str().unwrap().contains("is 15.0, expected 16.0"));
+    assert!(wrong["notes"][0].as_str().unwrap().contains("is 15.0, expected 16.0"));
 }
 
 #[test]

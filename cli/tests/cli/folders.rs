@@ -59,3 +59,13 @@ fn the_list_of_known_failures_only_shrinks() {
 fn locating_tells_when_the_generated_code_is_not_to_blame() {
     cases().says(1, "test cases/wrong --locate", &["the interpreter gives the same results"]);
 }
+
+#[test]
+fn i16_results_are_listed_with_their_error() {
+    let shell = cases();
+    test_folder(&shell, "cases/close", 15.025);
+    shell.exits(1, "test cases/close");
+    let phrases =
+        ["close: ok, relative L2 error 1.7e-3", "relative L2 error of 3.23e-2", "2 passed"];
+    shell.says(1, "test cases --precision i16", &phrases);
+}

@@ -14,9 +14,8 @@ pub use report::{Ratios, Report, Row, Summary, Timing, quantile};
 pub use runtime::Runtime;
 pub use serve::serve;
 
-use crate::compare::relative_error;
 use crate::error::InFile;
-use crate::{DataSet, Feed, Mismatch, Result, Sizes, Subject, Tolerance, onnx_file};
+use crate::{DataSet, Deviation, Feed, Result, Sizes, Subject, Tolerance, onnx_file};
 use std::ffi::OsString;
 use std::fs::File;
 use std::num::NonZeroUsize;
@@ -102,6 +101,7 @@ impl Bench {
                 model: file.clone(),
                 data_set,
                 sizes: workload.inputs.sizes(subject.model.inputs()),
+                avx2_only: runtime.is_held_to_avx2(self.options.target),
                 threads: self.threads,
                 target: self.options.target.to_string(),
                 precision: self.options.precision.to_string(),
@@ -111,7 +111,11 @@ impl Bench {
         };
         let mut entrants: Vec<_> = self.runtimes.iter().map(enter).collect();
 
-        judge(&mut entrants, workload.expected.as_ref(), subject.tolerance);
+        judge(
+            &mut entrants,
+            workload.expected.as_ref(),
+            subject.tolerance.at(self.options.precision),
+        );
         for _ in 1..STARTS {
             advance(&mut entrants, |entrant| entrant.start_again(&self.worker, budget));
         }
@@ -121,7 +125,7 @@ impl Bench {
         let rows =
             self.runtimes.iter().zip(entrants).map(|(&(runtime, _), entrant)| match entrant {
                 Ok(entrant) => entrant.into_row(),
-                Err(problem) => Row { runtime, timing: None, error: None, problem: Some(problem) },
+                Err(problem) => Row { runtime, timing: None, error: None, notes: vec![problem] },
             });
         Ok(Report::new(workload, self.threads, rows.collect()))
     }
@@ -137,9 +141,10 @@ fn warm_page_cache(model: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Checks every runtime against the expected results, or else against the first peer's.
+/// Checks every runtime against the expected results, or else against the first f32 peer's.
 fn judge(entrants: &mut [Result<Entrant, String>], expected: Option<&Feed>, tolerance: Tolerance) {
-    let first_peer = entrants.iter().skip(1).flatten().next();
+    let first_peer =
+        entrants.iter().flatten().find(|peer| Runtime::F32_PEERS.contains(&peer.job.runtime));
     let (expected, witness) = match (expected, first_peer) {
         (Some(expected), _) => (expected.clone(), None),
         (None, Some(peer)) => (peer.results.clone(), Some(peer.job.runtime)),
@@ -174,8 +179,8 @@ struct Entrant {
     first_results: Vec<f64>,
     runs: Vec<f64>,
     peak_memory: Option<u64>,
-    error: Option<f64>,
-    problem: Option<String>,
+    error: Option<Deviation>,
+    notes: Vec<String>,
 }
 
 impl Entrant {
@@ -189,7 +194,8 @@ impl Entrant {
         data_set.write_inputs(inputs).map_err(|error| error.to_string())?;
         let (worker, first) = Worker::start(command, &job)?;
         let results = data_set.outputs(outputs).map_err(|error| error.to_string())?;
-        let (runs, peak_memory, error, problem) = Default::default();
+        let notes = job.avx2_only.then(|| "held to AVX2".into()).into_iter().collect();
+        let (runs, peak_memory, error) = Default::default();
         Ok(Self {
             job,
             worker,
@@ -198,24 +204,24 @@ impl Entrant {
             runs,
             peak_memory,
             error,
-            problem,
+            notes,
         })
     }
 
     /// Wrong results are not timed. But a peer that is merely less accurate than the tolerance
     /// stays in, because leaving it out could only flatter Tilewright.
     fn judge(&mut self, expected: &Feed, tolerance: Tolerance) -> Result<(), String> {
+        let runtime = self.job.runtime;
         let results = std::mem::take(&mut self.results).into_tensors();
         match tolerance.check_all(&results, expected) {
             Ok(()) => {}
-            Err(mismatch @ Mismatch::Values { .. }) if self.job.runtime != Runtime::Tilewright => {
-                self.problem = Some(format!("outside the tolerance: {mismatch}"));
+            Err(mismatch) if mismatch.is_numeric() && runtime == Runtime::OpenVinoBf16 => {}
+            Err(mismatch) if mismatch.is_numeric() && runtime != Runtime::Tilewright => {
+                self.notes.push(format!("outside the tolerance: {mismatch}"));
             }
             Err(mismatch) => return Err(format!("wrong result: {mismatch}")),
         }
-        let errors =
-            results.iter().zip(expected.iter()).map(|(got, (_, want))| relative_error(got, want));
-        self.error = errors.reduce(f64::max);
+        self.error = Some(Deviation::between(&results, expected));
         Ok(())
     }
 
@@ -237,6 +243,6 @@ impl Entrant {
 
     fn into_row(self) -> Row {
         let timing = Some(Timing::new(&self.runs, &self.first_results, self.peak_memory));
-        Row { runtime: self.job.runtime, timing, error: self.error, problem: self.problem }
+        Row { runtime: self.job.runtime, timing, error: self.error, notes: self.notes }
     }
 }

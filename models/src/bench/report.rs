@@ -1,6 +1,7 @@
 //! A benchmark's figures. Times are in seconds, and a ratio above one is in Tilewright's favour.
 
 use super::{Runtime, Workload};
+use crate::Deviation;
 use itertools::Itertools;
 use serde::Serialize;
 use std::num::NonZeroUsize;
@@ -18,16 +19,17 @@ pub struct Report {
     pub ratio: Option<f64>,
     /// ONNX Runtime's time to its first result over Tilewright's.
     pub first_result_ratio: Option<f64>,
+    /// ONNX Runtime's peak memory over Tilewright's.
+    pub memory_ratio: Option<f64>,
 }
 
 #[derive(Debug, Serialize)]
 pub struct Row {
     pub runtime: Runtime,
     pub timing: Option<Timing>,
-    /// The largest difference from the expected results, as a share of their largest value.
-    pub error: Option<f64>,
+    pub error: Option<Deviation>,
     /// Why there is no timing, or what to know about it.
-    pub problem: Option<String>,
+    pub notes: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize)]
@@ -46,6 +48,7 @@ pub struct Timing {
 pub struct Summary {
     pub ratio: Option<Ratios>,
     pub first_result_ratio: Option<Ratios>,
+    pub memory_ratio: Option<Ratios>,
 }
 
 /// One ratio, over the workloads that have it.
@@ -96,6 +99,9 @@ impl Report {
             first_result_ratio: ours
                 .zip(ort)
                 .map(|(ours, ort)| ort.first_result / ours.first_result),
+            memory_ratio: ours
+                .zip(ort)
+                .and_then(|(ours, ort)| Some(ort.peak_memory? as f64 / ours.peak_memory? as f64)),
             runtimes,
         }
     }
@@ -113,6 +119,7 @@ impl Summary {
         Self {
             ratio: over(|report| report.ratio),
             first_result_ratio: over(|report| report.first_result_ratio),
+            memory_ratio: over(|report| report.memory_ratio),
         }
     }
 }
@@ -134,7 +141,7 @@ mod tests {
     fn report(times: &[(Runtime, Option<f64>)]) -> Report {
         let row = |&(runtime, time): &(Runtime, Option<f64>)| {
             let timing = time.map(|time| Timing::new(&[time], &[10.0 * time], None));
-            Row { runtime, timing, error: None, problem: None }
+            Row { runtime, timing, error: None, notes: Vec::new() }
         };
         let workload = Workload { name: "w".into(), inputs: Feed::default(), expected: None };
         Report::new(&workload, NonZeroUsize::MIN, times.iter().map(row).collect())

@@ -8,6 +8,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::str::FromStr;
+use tilewright::Target;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -15,6 +16,9 @@ pub enum Runtime {
     Tilewright,
     Ort,
     OpenVino,
+    /// The only peer that does not compute in f32.
+    #[serde(rename = "openvino-bf16")]
+    OpenVinoBf16,
     Tract,
 }
 
@@ -27,7 +31,13 @@ struct Wheel {
 }
 
 impl Runtime {
-    pub const PEERS: [Self; 3] = [Self::Ort, Self::OpenVino, Self::Tract];
+    pub const PEERS: [Self; 4] = [Self::Ort, Self::OpenVino, Self::OpenVinoBf16, Self::Tract];
+    pub const F32_PEERS: [Self; 3] = [Self::Ort, Self::OpenVino, Self::Tract];
+
+    /// Whether the runtime is kept to AVX2 to match `target`. Only OpenVINO has a switch for that.
+    pub(super) fn is_held_to_avx2(self, target: Target) -> bool {
+        target == Target::X86V3 && matches!(self, Self::OpenVino | Self::OpenVinoBf16)
+    }
 
     fn wheel(self) -> Option<Wheel> {
         let wheel =
@@ -36,7 +46,9 @@ impl Runtime {
             Self::Tilewright | Self::Tract => None,
             Self::Ort => wheel("onnxruntime", "capi", "onnxruntime", "onnxruntime"),
             // Its dependencies would bring telemetry.
-            Self::OpenVino => wheel("openvino", "libs", "openvino_c", "--no-deps openvino"),
+            Self::OpenVino | Self::OpenVinoBf16 => {
+                wheel("openvino", "libs", "openvino_c", "--no-deps openvino")
+            }
         }
     }
 
@@ -74,7 +86,7 @@ impl Wheel {
 
 impl fmt::Display for Runtime {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&format!("{self:?}").to_lowercase())
+        self.serialize(f)
     }
 }
 

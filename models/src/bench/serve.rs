@@ -18,7 +18,7 @@ pub fn serve() -> io::Result<()> {
         #[cfg(feature = "peers")]
         Runtime::Ort => serve_with::<engine::Ort>(&job),
         #[cfg(feature = "peers")]
-        Runtime::OpenVino => serve_with::<engine::OpenVino>(&job),
+        Runtime::OpenVino | Runtime::OpenVinoBf16 => serve_with::<engine::OpenVino>(&job),
         #[cfg(feature = "peers")]
         Runtime::Tract => serve_with::<engine::Tract>(&job),
         #[cfg(not(feature = "peers"))]

@@ -25,6 +25,8 @@ pub(super) struct Job {
     pub data_set: PathBuf,
     /// The values that the inputs give to the model's named sizes. Only peers are told.
     pub sizes: Sizes,
+    /// Keeps a peer from wider instructions.
+    pub avx2_only: bool,
     pub threads: NonZeroUsize,
     pub target: String,
     pub precision: String,
@@ -51,6 +53,7 @@ impl Worker {
         let mut child = Command::new(&command[0])
             .args(&command[1..])
             .env("ORT_DISABLE_TELEMETRY", "1")
+            .envs(job.avx2_only.then_some(("ONEDNN_MAX_CPU_ISA", "AVX2")))
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .spawn()

@@ -2,9 +2,11 @@
 
 use super::{Engine, Job, Outcome, translate};
 use crate::Feed;
+use crate::bench::Runtime;
 use itertools::Itertools;
 use openvino::{
-    CompiledModel, Core, DeviceType, ElementType, InferRequest, PartialShape, RwPropertyKey, Shape,
+    CompiledModel, Core, DeviceType, Dimension, ElementType, InferRequest, Model, PartialShape,
+    RwPropertyKey,
 };
 use tilewright::{DType, Tensor};
 
@@ -39,10 +41,11 @@ impl Engine for OpenVino {
         )?;
         let mut core = Core::new()?;
         let threads = job.threads.to_string();
+        // Left to itself, it would choose bf16 wherever the processor has it.
+        let precision = if job.runtime == Runtime::OpenVinoBf16 { "bf16" } else { "f32" };
         let settings = [
             (RwPropertyKey::HintPerformanceMode, "LATENCY"),
-            // It would choose bf16 wherever the processor has it.
-            (RwPropertyKey::HintInferencePrecision, "f32"),
+            (RwPropertyKey::HintInferencePrecision, precision),
             (RwPropertyKey::InferenceNumThreads, &threads),
         ];
         core.set_properties(&DeviceType::CPU, settings)?;
@@ -52,29 +55,19 @@ impl Engine for OpenVino {
     }
 
     fn load(mut core: Core, job: &Job, inputs: Feed) -> Outcome<Self> {
-        let sizes = |tensor: &Tensor| tensor.shape().iter().map(|&size| size as i64).collect_vec();
-        let mut model =
-            core.read_model_from_file(job.model.to_str().ok_or("its path is not UTF-8")?, "")?;
-        if model.is_dynamic() && !inputs.is_empty() {
-            let pin = |tensor: &Tensor| {
-                PartialShape::new_static(tensor.shape().len() as i64, &sizes(tensor))
-            };
-            let shapes: Vec<_> = inputs.iter().map(|(_, tensor)| pin(tensor)).try_collect()?;
-            model.reshape(
-                &inputs.iter().map(|(name, _)| name.as_str()).zip(&shapes).collect_vec(),
-            )?;
+        let path = job.model.to_str().ok_or("its path is not UTF-8")?;
+        let mut model = core.read_model_from_file(path, "")?;
+        if model.is_dynamic() {
+            pin_shapes(&mut model, &inputs)?;
         }
         let compiled = core.compile_model(&model, DeviceType::CPU)?;
-        let mut request = compiled.create_infer_request()?;
-        for (name, tensor) in inputs.iter() {
-            let mut theirs = openvino::Tensor::new(
-                translate(TYPES, tensor.dtype())?,
-                &Shape::new(&sizes(tensor))?,
-            )?;
-            if !tensor.bytes().is_empty() {
-                theirs.get_raw_data_mut()?.copy_from_slice(tensor.bytes());
+        let request = compiled.create_infer_request()?;
+        for (name, tensor) in inputs.iter().filter(|(_, tensor)| !tensor.bytes().is_empty()) {
+            let mut theirs = request.get_tensor(name)?;
+            if form(&theirs)? != (tensor.dtype(), tensor.shape().to_vec()) {
+                return Err(format!("input `{name}` has the wrong type or shape").into());
             }
-            request.set_tensor(name, &theirs)?;
+            theirs.get_raw_data_mut()?.copy_from_slice(tensor.bytes());
         }
         Ok(Self { request, compiled, _core: core })
     }
@@ -86,18 +79,31 @@ impl Engine for OpenVino {
     fn results(&self) -> Outcome<Vec<Tensor>> {
         let result = |position| {
             let theirs = self.request.get_output_tensor_by_index(position)?;
-            let dtype =
-                translate(TYPES.map(|(ours, theirs)| (theirs, ours)), theirs.get_element_type()?)?;
-            let shape = theirs
-                .get_shape()?
-                .get_dimensions()
-                .iter()
-                .map(|&size| size as usize)
-                .collect_vec();
+            let (dtype, shape) = form(&theirs)?;
             // The bindings would make a slice from an empty tensor's null pointer.
             let bytes = if shape.contains(&0) { &[] } else { theirs.get_raw_data()? };
             Ok(Tensor::from_bytes(dtype, &shape, bytes.to_vec().into())?)
         };
         (0..self.compiled.get_output_size()?).map(result).collect()
     }
+}
+
+/// The C interface refuses rank 0, and takes a size of 0 only as a range.
+fn pin_shapes(model: &mut Model, inputs: &Feed) -> Outcome<()> {
+    let arrays = inputs.iter().filter(|(_, tensor)| !tensor.shape().is_empty());
+    let pin = |(_, tensor): &(String, Tensor)| {
+        let ranges = tensor.shape().iter().map(|&size| Dimension::new(size as i64, size as i64));
+        PartialShape::new(tensor.shape().len() as i64, &ranges.collect_vec())
+    };
+    let shapes: Vec<_> = arrays.clone().map(pin).try_collect()?;
+    let named = arrays.map(|(name, _)| name.as_str()).zip(&shapes).collect_vec();
+    if !named.is_empty() {
+        model.reshape(&named)?;
+    }
+    Ok(())
+}
+
+fn form(tensor: &openvino::Tensor) -> Outcome<(DType, Vec<usize>)> {
+    let dtype = translate(TYPES.map(|(ours, theirs)| (theirs, ours)), tensor.get_element_type()?)?;
+    Ok((dtype, tensor.get_shape()?.get_dimensions().iter().map(|&size| size as usize).collect()))
 }
