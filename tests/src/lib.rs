@@ -1,1 +1,3 @@
 //! Tilewright's end-to-end and property tests.
+
+pub mod fixtures;
