@@ -105,5 +105,10 @@ fn pin_shapes(model: &mut Model, inputs: &Feed) -> Outcome<()> {
 
 fn form(tensor: &openvino::Tensor) -> Outcome<(DType, Vec<usize>)> {
     let dtype = translate(TYPES.map(|(ours, theirs)| (theirs, ours)), tensor.get_element_type()?)?;
-    Ok((dtype, tensor.get_shape()?.get_dimensions().iter().map(|&size| size as usize).collect()))
+    let shape = match tensor.get_shape() {
+        // The C interface cannot return a shape of rank 0.
+        Err(_) if tensor.get_size()? == 1 => Vec::new(),
+        shape => shape?.get_dimensions().iter().map(|&size| size as usize).collect(),
+    };
+    Ok((dtype, shape))
 }
