@@ -5,6 +5,7 @@
 
 mod cranelift;
 mod module;
+mod x86;
 
 pub use module::Module;
 
@@ -88,6 +89,6 @@ impl Code {
 pub fn emit(function: &Function, isa: Isa) -> Result<Code, Error> {
     match isa {
         Isa::Portable => cranelift::emit(function),
-        _ => Err(Error::Unsupported(format!("{} for {isa:?}", function.name))),
+        Isa::Avx2 | Isa::Avx512 => x86::emit(function, isa),
     }
 }
