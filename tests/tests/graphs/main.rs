@@ -1,0 +1,111 @@
+//! Holds random ONNX models, compiled for each processor, to the interpreter of unfused nodes.
+//! Set `TILEWRIGHT_SEEDS` to try more of them.
+
+mod generate;
+mod layers;
+mod movement;
+mod writer;
+
+use generate::{CONVOLUTIONAL, Generator, MIXED, Style, random};
+use itertools::Itertools;
+use rand::prelude::*;
+use std::collections::BTreeMap;
+use std::num::NonZeroUsize;
+use std::path::Path;
+use tilewright::{Model, Options, Precision, Target, Tensor};
+use tilewright_tests::{catch, for_seeds, native_targets};
+use writer::{Size, Value, Writer};
+
+type Feed = Vec<(String, Tensor)>;
+
+/// Inputs whose symbolic sizes are the most that they may be or, if `smaller`, anything up to that.
+fn feed(rng: &mut StdRng, writer: &Writer, smaller: bool) -> Feed {
+    let mut chosen = BTreeMap::new();
+    let input = |(value, dtype): &(Value, _)| {
+        let size = |size: &Size| match size.symbol.filter(|_| smaller) {
+            Some(symbol) => *chosen.entry(symbol).or_insert_with(|| {
+                if rng.random_bool(0.25) { 1 } else { rng.random_range(1..=size.most) }
+            }),
+            None => size.most,
+        };
+        let shape = value.shape.iter().map(size).collect_vec();
+        (value.name.clone(), random(rng, *dtype, &shape, 1.0))
+    };
+    writer.inputs.iter().map(input).collect()
+}
+
+/// The outputs for each feed.
+fn run(file: &[u8], options: &Options, feeds: &[Feed]) -> Result<Vec<Tensor>, tilewright::Error> {
+    let compiled = Model::from_bytes(file.to_vec())?.compile(options)?;
+    let run = |feed: &Feed| {
+        compiled.run(&feed.iter().map(|(name, tensor)| (&**name, tensor.view())).collect_vec())
+    };
+    feeds.iter().map(run).flatten_ok().collect()
+}
+
+fn compare(found: &Tensor, expected: &Tensor, tolerance: f32) -> Result<(), String> {
+    if found.shape() != expected.shape() {
+        return Err(format!("the shape is {:?}, not {:?}", found.shape(), expected.shape()));
+    }
+    let [got, want] = [found, expected].map(|tensor| tensor.elements::<f32>().unwrap());
+    let allowed = tolerance * want.iter().fold(1.0, |most, x| x.abs().max(most));
+    match got.iter().zip(&*want).position(|(a, b)| a.is_nan() || (a - b).abs() > allowed) {
+        Some(at) => Err(format!("{} for {} at {at} of {:?}", got[at], want[at], found.shape())),
+        None => Ok(()),
+    }
+}
+
+fn check(file: &[u8], oracle: Target, options: &Options, feeds: &[Feed]) -> Result<(), String> {
+    let on = |target, precision| {
+        let options = Options { target, precision, ..options.clone() };
+        run(file, &options, feeds).map_err(|error| format!("{target}: {error}"))
+    };
+    let expected = on(oracle, Precision::F32)?;
+    let tolerance = if options.precision == Precision::F32 { 2e-4 } else { 5e-3 };
+    for target in native_targets().filter(|&target| target != oracle) {
+        for (found, expected) in on(target, options.precision)?.iter().zip(&expected) {
+            compare(found, expected, tolerance).map_err(|fault| format!("{target}: {fault}"))?;
+        }
+    }
+    Ok(())
+}
+
+/// Checks a model whose nodes take about `budget` multiply-adds at most. One that fails is saved.
+fn hold(seed: u64, style: Style, budget: usize, oracle: Target) -> Result<(), String> {
+    let Generator { mut rng, writer, mut values, .. } = Generator::model(seed, style, budget);
+    let mut outputs = Vec::from_iter(values.pop());
+    outputs.extend(values.into_iter().filter(|_| rng.random_bool(0.15)));
+    let symbolic = writer.inputs[0].0.shape.iter().any(|size| size.symbol.is_some());
+    let feeds = (0..=u8::from(symbolic)).map(|n| feed(&mut rng, &writer, n > 0)).collect_vec();
+    let (file, threads) = (writer.encode(&outputs), *[1, 2, 2, 3].choose(&mut rng).unwrap());
+    let precision = if rng.random_bool(0.3) { Precision::I16 } else { Precision::F32 };
+    let options = Options { threads: NonZeroUsize::new(threads), precision, ..Options::default() };
+    catch(|| check(&file, oracle, &options, &feeds)).map_err(|fault| {
+        let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("{budget}-{seed}.onnx"));
+        std::fs::write(&path, file).unwrap();
+        let outputs = outputs.iter().map(|value| &value.name).join(", ");
+        format!(
+            "{fault}\n{}, {precision} on {threads} threads\n{}outputs {outputs}",
+            path.display(),
+            writer.listing
+        )
+    })
+}
+
+#[test]
+fn small_models_agree_with_the_interpreter() {
+    for_seeds(80, |seed| hold(seed, MIXED, 40_000, Target::Interpreter));
+}
+
+#[test]
+fn convolutional_models_agree_with_the_interpreter() {
+    for_seeds(12, |seed| hold(seed, CONVOLUTIONAL, 500_000, Target::Interpreter));
+}
+
+/// These are too large to interpret, but each target tiles and blocks them in its own way.
+#[test]
+fn large_models_agree_between_targets() {
+    for_seeds(12, |seed| {
+        hold(seed, [MIXED, CONVOLUTIONAL][seed as usize % 2], 100_000_000, Target::Portable)
+    });
+}

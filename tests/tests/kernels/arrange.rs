@@ -1,0 +1,188 @@
+//! Random schedules. Each step is kept if the schedule is still legal with it.
+
+use itertools::Itertools;
+use rand::prelude::*;
+use schedules::{Action, Schedule, Side, Site, Step};
+use tensor_ir::{Kernel, Var};
+
+#[derive(Clone)]
+struct Loop {
+    name: String,
+    reduces: bool,
+    /// A bound on the extent.
+    most: i64,
+}
+
+struct Arranger<'a> {
+    rng: &'a mut StdRng,
+    is_legal: &'a dyn Fn(&Schedule) -> bool,
+    schedule: Schedule,
+    stage: String,
+    /// The current stage's, outermost first.
+    loops: Vec<Loop>,
+    /// The loops of the stages that were arranged before.
+    sites: Vec<Site>,
+}
+
+pub fn schedule(
+    rng: &mut StdRng,
+    kernel: &Kernel,
+    is_legal: &dyn Fn(&Schedule) -> bool,
+) -> Schedule {
+    let (schedule, stage, loops, sites) = Default::default();
+    let mut arranger = Arranger { rng, is_legal, schedule, stage, loops, sites };
+    for (position, stage) in kernel.stages.iter().enumerate().rev() {
+        let describe = |axis: &Var| Loop {
+            name: axis.name().into(),
+            reduces: !stage.axes.contains(axis),
+            most: axis.extent().numeric_range().1,
+        };
+        arranger.stage = kernel.stage_name(position);
+        arranger.loops = stage.axes.iter().chain(stage.reduced_axes()).map(describe).collect();
+        arranger.arrange();
+    }
+    arranger.schedule
+}
+
+impl Arranger<'_> {
+    fn attempt(&mut self, action: Action) -> bool {
+        self.schedule.steps.push(Step { stage: self.stage.clone(), action });
+        let legal = (self.is_legal)(&self.schedule);
+        if !legal {
+            self.schedule.steps.pop();
+        }
+        legal
+    }
+
+    /// Tries `action` at a few of the sites until one is legal.
+    fn attempt_somewhere(&mut self, action: impl Fn(Site) -> Action) -> bool {
+        let sites = self.sites.choose_multiple(self.rng, 4).cloned().collect_vec();
+        sites.into_iter().any(|site| self.attempt(action(site)))
+    }
+
+    fn arrange(&mut self) {
+        if self.rng.random_bool(0.2) && self.attempt(Action::Inline) {
+            return;
+        }
+        if self.rng.random_bool(0.8) {
+            self.attempt_somewhere(Action::ComputeAt);
+        }
+        if self.loops.is_empty() {
+            return;
+        }
+        if self.rng.random_bool(0.1) {
+            let name = self.loops.choose(self.rng).unwrap().name.clone();
+            self.attempt(Action::Whole(name));
+        }
+        for _ in 0..self.rng.random_range(0..5) {
+            let depth = self.rng.random_range(0..self.loops.len());
+            match self.rng.random_range(0..6) {
+                0..3 => self.split(depth, &[1, 2, 2, 3, 3, 4, 5, 8, 16, 20]),
+                3 => self.shuffle(),
+                _ => self.fuse(depth),
+            }
+        }
+        let tile = self.register_tile();
+        self.choose_modes(tile);
+        let site = |l: &Loop| Site { stage: self.stage.clone(), name: l.name.clone() };
+        self.sites.extend(self.loops.iter().map(site));
+        self.pack();
+    }
+
+    fn split(&mut self, depth: usize, factors: &[i64]) {
+        let factor = *factors.choose(self.rng).unwrap();
+        let whole = self.loops[depth].clone();
+        let part = |suffix, most| Loop { name: format!("{}{suffix}", whole.name), most, ..whole };
+        let parts = [part("o", (whole.most - 1) / factor + 1), part("i", whole.most.min(factor))];
+        let [outer, inner] = parts.clone().map(|l| l.name);
+        if self.attempt(Action::Split { name: whole.name, factor, outer, inner }) {
+            self.loops.splice(depth..=depth, parts);
+        }
+    }
+
+    fn fuse(&mut self, depth: usize) {
+        let [outer, inner, ..] = &self.loops[depth..] else { return };
+        let name = format!("{}_{}", outer.name, inner.name);
+        let whole =
+            Loop { name: name.clone(), most: outer.most.saturating_mul(inner.most), ..*outer };
+        let (outer, inner) = (outer.name.clone(), inner.name.clone());
+        if self.attempt(Action::Fuse { outer, inner, fused: name }) {
+            self.loops.splice(depth..depth + 2, [whole]);
+        }
+    }
+
+    fn reorder(&mut self, order: Vec<Loop>) -> bool {
+        let names = |loops: &[Loop]| loops.iter().map(|l| l.name.clone()).collect_vec();
+        let done =
+            names(&order) == names(&self.loops) || self.attempt(Action::Reorder(names(&order)));
+        if done {
+            self.loops = order;
+        }
+        done
+    }
+
+    fn shuffle(&mut self) {
+        for _ in 0..3 {
+            let mut order = self.loops.clone();
+            order.shuffle(self.rng);
+            if self.reorder(order) {
+                return;
+            }
+        }
+    }
+
+    /// Moves short pieces of up to three loops innermost, and returns how many.
+    fn register_tile(&mut self) -> usize {
+        let wanted = self.rng.random_range(0..=3);
+        let mut moved = 0;
+        for piece in 0..wanted.min(self.loops.len()) {
+            let mut depth = self.rng.random_range(0..self.loops.len() - moved);
+            let last = piece + 1 == wanted;
+            if self.loops[depth].most > if last { 40 } else { 4 } || self.rng.random_bool(0.3) {
+                let count = self.loops.len();
+                self.split(depth, if last { &[3, 4, 8, 16, 24, 32] } else { &[2, 3] });
+                depth += self.loops.len() - count;
+            }
+            let mut order = self.loops.clone();
+            order[depth..].rotate_left(1);
+            moved += usize::from(self.reorder(order));
+        }
+        moved
+    }
+
+    fn choose_modes(&mut self, tile: usize) {
+        let (count, parallel) = (self.loops.len(), self.rng.random_range(0..3));
+        let mut copies = 1;
+        for (depth, Loop { name, most, .. }) in self.loops.clone().into_iter().enumerate() {
+            if depth + 1 == count && most <= 70 && self.rng.random_bool(0.8) {
+                self.attempt(Action::Vectorize(name));
+            } else if most <= 12 / copies
+                && self.rng.random_bool(if depth + tile >= count { 0.8 } else { 0.08 })
+            {
+                copies *= most.max(1);
+                self.attempt(Action::Unroll(name));
+            } else if depth < parallel {
+                self.attempt(Action::Parallel(name));
+            } else if copies <= 4 && self.rng.random_bool(0.1) {
+                copies *= 2;
+                self.attempt(Action::Peel(name));
+            }
+        }
+    }
+
+    fn pack(&mut self) {
+        if !self.loops.iter().any(|l| l.reduces) {
+            return;
+        }
+        for side in [Side::Left, Side::Right] {
+            match self.rng.random_range(0..4) {
+                0 => self.attempt(Action::Pack(side, None)),
+                1 => self.attempt_somewhere(|site| Action::Pack(side, Some(site))),
+                _ => false,
+            };
+        }
+        let name = self.loops.choose(self.rng).unwrap().name.clone();
+        let rate = self.rng.random_range(1..40);
+        self.attempt(Action::Prefetch { name, rate });
+    }
+}

@@ -1,0 +1,166 @@
+//! Holds random kernels, under random schedules and under their templates, to the interpreter of
+//! unscheduled stages. Set `TILEWRIGHT_SEEDS` to try more of them.
+
+mod arrange;
+mod execute;
+mod generate;
+
+use generate::Case;
+use itertools::Itertools;
+use rand::prelude::*;
+use schedules::Schedule;
+use tensor_ir::interpret::{Environment, run_kernel};
+use tensor_ir::loops::Stmt;
+use tensor_ir::{Isa, Kernel, Machine, Role, Scalar, View};
+use tilewright_tests::{catch, for_seeds};
+
+const ISAS: [Isa; 3] = [Isa::Avx512, Isa::Avx2, Isa::Portable];
+
+/// A machine with this instruction set, and sometimes with this processor's extensions to it.
+fn machine(rng: &mut StdRng, isa: Isa) -> Machine {
+    let (threads, extended) = (*[1, 2, 3, 16].choose(rng).unwrap(), rng.random_bool(0.5));
+    if extended && isa == Isa::host() { Machine::host(threads) } else { Machine::new(isa, threads) }
+}
+
+/// The most statements that the loop interpreter is asked to run.
+const MOST_INTERPRETED: i64 = 300_000;
+
+/// Values for a kernel's sizes and inputs, and the outputs that they should give.
+struct Sample {
+    sizes: Vec<i64>,
+    inputs: Vec<Vec<u8>>,
+    expected: Vec<Vec<u8>>,
+}
+
+impl Sample {
+    fn new(rng: &mut StdRng, case: &Case, sizes: &[i64]) -> Self {
+        let mut env = Environment::default();
+        case.kernel.sizes.iter().zip(sizes).for_each(|(var, &size)| env.bind(var, size));
+        let given = case.kernel.buffers.iter().take_while(|buffer| buffer.role != Role::Output);
+        let inputs =
+            given.map(|b| case.elements(rng, b.dtype, env.evaluate(&b.elements()) as usize));
+        let inputs = inputs.collect_vec();
+        let borrowed = inputs.iter().map(Vec::as_slice).collect_vec();
+        let expected = run_kernel(&case.kernel, sizes, &borrowed).unwrap();
+        Self { sizes: sizes.to_vec(), inputs, expected }
+    }
+
+    fn compare(&self, kernel: &Kernel, runner: &str, outputs: &[Vec<u8>]) -> Result<(), String> {
+        let buffers = &kernel.buffers[self.inputs.len()..];
+        for ((buffer, expected), found) in buffers.iter().zip(&self.expected).zip(outputs) {
+            let shape = [expected.len() / buffer.dtype.size()];
+            let [expected, found] =
+                [expected, found].map(|b| View::from_bytes(buffer.dtype, &shape, b).unwrap());
+            let differ = |(a, b): &(Scalar, Scalar)| {
+                let (x, y) = (a.to_f64(), b.to_f64());
+                a != b && !(a.dtype().is_float() && (x == y || x.is_nan() && y.is_nan()))
+            };
+            if let Some((at, (a, b))) =
+                expected.scalars().zip(found.scalars()).find_position(differ)
+            {
+                let (name, sizes) = (&buffer.name, &self.sizes);
+                return Err(format!("{runner} gives {b} for {a} at {name}[{at}], sizes {sizes:?}"));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// About how many statements run.
+fn work(body: &[Stmt]) -> i64 {
+    let work = |stmt: &Stmt| match stmt {
+        Stmt::For { end, body, .. } => end.estimate().max(2).saturating_mul(work(body)),
+        Stmt::If { then, otherwise, .. } => work(then).max(work(otherwise)),
+        _ => 1,
+    };
+    body.iter().map(work).fold(1, i64::saturating_add)
+}
+
+fn check(
+    kernel: &Kernel,
+    schedule: &Schedule,
+    machine: &Machine,
+    samples: &[Sample],
+) -> Result<(), String> {
+    let lowered = schedules::lower(kernel, schedule, machine).map_err(|error| error.to_string())?;
+    let mut statements = 0;
+    for function in lowered.phases.iter().map(|phase| &phase.function) {
+        function.verify(machine).map_err(|error| error.to_string())?;
+        statements += work(&function.body) * function.task.extent().estimate();
+    }
+    let code = (kernel, &lowered);
+    for sample in samples.iter().filter(|_| statements <= MOST_INTERPRETED) {
+        let outputs = execute::interpreted(code, &sample.sizes, &sample.inputs);
+        sample.compare(kernel, "the loop interpreter", &outputs)?;
+    }
+    let module = execute::compile(&lowered, machine.isa).map_err(|error| error.to_string())?;
+    for sample in samples.iter().filter(|_| machine.isa.is_available()) {
+        let outputs = execute::native(code, &module, &sample.sizes, &sample.inputs);
+        sample.compare(kernel, "machine code", &outputs)?;
+    }
+    Ok(())
+}
+
+/// Checks a schedule. A failure is reported with as few of the steps as still bring one about.
+fn hold(
+    kernel: &Kernel,
+    mut schedule: Schedule,
+    machine: &Machine,
+    samples: &[Sample],
+) -> Result<(), String> {
+    assert_eq!(schedule.to_string().parse::<Schedule>().unwrap(), schedule);
+    let outcome = |schedule: &Schedule| catch(|| check(kernel, schedule, machine, samples));
+    let Err(mut fault) = outcome(&schedule) else { return Ok(()) };
+    for position in (0..schedule.steps.len()).rev() {
+        let mut shorter = schedule.clone();
+        shorter.steps.remove(position);
+        if is_legal(kernel, &shorter, machine)
+            && let Err(still) = outcome(&shorter)
+        {
+            (schedule, fault) = (shorter, still);
+        }
+    }
+    Err(format!("{fault}\non {machine:?}\n{kernel}{schedule}"))
+}
+
+/// A schedule that makes lowering panic counts as legal, so that checking it shows the panic.
+fn is_legal(kernel: &Kernel, schedule: &Schedule, machine: &Machine) -> bool {
+    catch(|| Ok(schedules::lower(kernel, schedule, machine).is_ok())) != Ok(false)
+}
+
+fn samples(rng: &mut StdRng, case: &Case) -> Vec<Sample> {
+    case.sizes.iter().map(|sizes| Sample::new(rng, case, sizes)).collect()
+}
+
+#[test]
+fn no_legal_schedule_changes_a_result() {
+    for_seeds(200, |seed| {
+        let rng = &mut StdRng::seed_from_u64(seed);
+        let case = generate::case(rng, 1000);
+        let isa = *ISAS.choose(rng).unwrap();
+        let (kernel, machine) = (&case.kernel, &machine(rng, isa));
+        let legal = |schedule: &Schedule| is_legal(kernel, schedule, machine);
+        let schedule = arrange::schedule(rng, kernel, &legal);
+        hold(kernel, schedule, machine, &samples(rng, &case))
+    });
+}
+
+#[test]
+fn templates_are_legal_and_change_no_result() {
+    for_seeds(100, |seed| {
+        let rng = &mut StdRng::seed_from_u64(seed);
+        let budget = *[1000, 1000, 4000, 30_000].choose(rng).unwrap();
+        let case = generate::case(rng, budget);
+        let samples = samples(rng, &case);
+        ISAS.into_iter().try_for_each(|isa| {
+            // Tiny caches make small kernels take the paths that are meant for large ones.
+            let mut machine = machine(rng, isa);
+            let shrink = *[1, 32, 256].choose(rng).unwrap();
+            machine.l1_bytes /= shrink;
+            machine.l2_bytes /= shrink;
+            let schedule = catch(|| Ok(schedules::template(&case.kernel, &machine)))
+                .map_err(|fault| format!("{fault}\non {machine:?}\n{}", case.kernel))?;
+            hold(&case.kernel, schedule, &machine, &samples)
+        })
+    });
+}
