@@ -10,7 +10,7 @@ use std::ops::{Deref, DerefMut};
 use tensor_ir::{Binary, BufferId, DType, Expr, Index, Scalar, Tensor, Var};
 
 /// The most elements of an input for whose value a model is compiled, and of a list of sizes or axes.
-const SHORT: i64 = 1024;
+pub const SHORT: i64 = 1024;
 
 #[derive(Default)]
 pub struct Builder {

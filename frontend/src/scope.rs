@@ -5,7 +5,6 @@ use crate::error::{Error, Result, ensure, invalid, unsupported};
 use crate::node::Node;
 use crate::proto::{FunctionProto, GraphProto, ModelProto, NodeProto, OperatorSetIdProto};
 use crate::sequence::Sequence;
-use crate::sizes::check_limits;
 use crate::{function, ops, tensors};
 use graph::Value;
 use itertools::Itertools;
@@ -14,10 +13,10 @@ use std::cell::Cell;
 use std::fmt;
 
 /// How deep subgraphs and calls of functions may nest.
-const MAX_DEPTH: usize = 32;
+pub const MAX_DEPTH: usize = 32;
 
 /// The most nodes that a model may come to, once functions are inlined and loops unrolled.
-const MAX_NODES: usize = 1 << 20;
+pub const MAX_NODES: usize = 1 << 20;
 
 /// What a name stands for.
 #[derive(Clone)]
@@ -159,9 +158,11 @@ impl<'a> Scope<'a> {
             proto.output.len(),
             items.len()
         );
-        let mut tensors = items.iter().filter_map(|item| item.tensor().ok());
-        tensors.try_for_each(|value| check_limits(value.shape()))?;
-        Ok(items)
+        let settle = |item| match item {
+            Item::Tensor(value) => g.within_limits(value).map(Item::Tensor),
+            other => Ok(other),
+        };
+        items.into_iter().map(settle).collect()
     }
 
     fn inline(

@@ -5,7 +5,7 @@
 //! shapes pinned. Sizes that come from data cannot be pinned, so they broadcast in full generality.
 
 use crate::builder::Builder;
-use crate::error::{Result, ensure, invalid, unsupported};
+use crate::error::{Error, Result, ensure, invalid, unsupported};
 use graph::Value;
 use itertools::Itertools;
 use tensor_ir::plan::MAX_ELEMENTS;
@@ -16,6 +16,9 @@ pub const MAX_RANK: usize = 16;
 
 /// What cost estimates assume of a length that is not known.
 pub const TYPICAL_LENGTH: i64 = 128;
+
+/// The most operations and factors in the formula of a node's size.
+const LONGEST_FORMULA: usize = 128;
 
 /// No size comes near this, and a sum of a few such numbers does not overflow.
 pub const TAME: i64 = 1 << 40;
@@ -93,6 +96,27 @@ impl Builder {
     pub fn require_shape(&mut self, shape: &[Index]) -> Result<()> {
         check_limits(shape)?;
         shape.iter().try_for_each(|size| self.require(size.clone(), "a size is negative", shape))
+    }
+
+    /// Checks a node's result. Formulas can double in length from node to node, so a long one is
+    /// replaced: by a number once the shapes are pinned, or else by a variable.
+    pub fn within_limits(&mut self, value: Value) -> Result<Value> {
+        check_limits(value.shape())?;
+        let is_long = |size: &Index| {
+            let factors = size.terms().iter().map(|term| term.factors.len());
+            size.op_count() + factors.sum::<usize>() > LONGEST_FORMULA
+        };
+        if !value.shape().iter().any(is_long) {
+            return Ok(value);
+        }
+        let mut shape = value.shape().to_vec();
+        for size in shape.iter_mut().filter(|size| is_long(size)) {
+            if !self.is_from_data(size) {
+                return Err(Error::NeedsShapes.into());
+            }
+            *size = self.data_size(Expr::index(&*size));
+        }
+        Ok(self.compute(value.dtype(), &shape, |i| value.at(i)))
     }
 
     pub fn require_equal(&mut self, a: &Index, b: &Index, message: &str) -> Result<()> {

@@ -6,6 +6,8 @@
 mod activation;
 mod attention;
 mod cast;
+#[cfg(test)]
+mod catalogue;
 mod columns;
 mod control;
 mod conv;
@@ -71,48 +73,51 @@ use std::sync::LazyLock;
 
 const FAMILIES: &[&[Operator]] = &[
     activation::OPERATORS,
+    attention::OPERATORS,
     cast::OPERATORS,
-    conv::OPERATORS,
-    gather::OPERATORS,
-    generate::OPERATORS,
-    logic::OPERATORS,
-    matmul::OPERATORS,
-    movement::OPERATORS,
-    normalization::OPERATORS,
-    pool::OPERATORS,
-    reduce::OPERATORS,
-    shape::OPERATORS,
-    slice::OPERATORS,
-    softmax::OPERATORS,
-    elementwise::OPERATORS,
+    columns::OPERATORS,
     control::OPERATORS,
+    conv::OPERATORS,
     cumulative::OPERATORS,
     determinant::OPERATORS,
-    random::OPERATORS,
-    recurrent::OPERATORS,
-    scatter::OPERATORS,
-    select::OPERATORS,
-    sequence::OPERATORS,
-    attention::OPERATORS,
-    columns::OPERATORS,
     einsum::OPERATORS,
+    elementwise::OPERATORS,
     fourier::OPERATORS,
+    gather::OPERATORS,
+    generate::OPERATORS,
     gguf::OPERATORS,
     integer::OPERATORS,
-    optimizer::OPERATORS,
-    packing::OPERATORS,
-    quantize::OPERATORS,
-    region::OPERATORS,
-    resize::OPERATORS,
-    rotary::OPERATORS,
-    sample::OPERATORS,
-    spectral::OPERATORS,
-    stateful::OPERATORS,
+    logic::OPERATORS,
+    matmul::OPERATORS,
     microsoft::attention::OPERATORS,
     microsoft::blocks::OPERATORS,
     microsoft::fused::OPERATORS,
     microsoft::quantized::OPERATORS,
+    movement::OPERATORS,
+    normalization::OPERATORS,
+    optimizer::OPERATORS,
+    packing::OPERATORS,
+    pool::OPERATORS,
+    quantize::OPERATORS,
+    random::OPERATORS,
+    recurrent::OPERATORS,
+    reduce::OPERATORS,
+    region::OPERATORS,
+    resize::OPERATORS,
+    rotary::OPERATORS,
+    sample::OPERATORS,
+    scatter::OPERATORS,
+    select::OPERATORS,
+    sequence::OPERATORS,
+    shape::OPERATORS,
+    slice::OPERATORS,
+    softmax::OPERATORS,
+    spectral::OPERATORS,
+    stateful::OPERATORS,
 ];
+
+/// The newest opset of the standard domain. A later one may change what an operator means.
+const NEWEST_OPSET: i64 = 29;
 
 const STANDARD: &str = "";
 pub const MICROSOFT: &str = "com.microsoft";
@@ -167,15 +172,18 @@ fn canonical(domain: &str) -> &str {
     if domain == "ai.onnx" { STANDARD } else { domain }
 }
 
+fn opset(node: &NodeProto, opsets: &[OperatorSetIdProto]) -> i64 {
+    let opset = opsets.iter().find(|opset| canonical(&opset.domain) == canonical(&node.domain));
+    opset.map_or(1, |opset| opset.version)
+}
+
 /// The row for a node, and the version of its domain among `opsets`.
 pub fn find(node: &NodeProto, opsets: &[OperatorSetIdProto]) -> Result<(&'static Operator, i64)> {
     static BY_NAME: LazyLock<FxHashMap<&str, Vec<&Operator>>> = LazyLock::new(|| {
         let rows = FAMILIES.iter().copied().flatten();
         rows.map(|row| (row.name, row)).into_group_map().into_iter().collect()
     });
-    let domain = canonical(&node.domain);
-    let opset = opsets.iter().find(|opset| canonical(&opset.domain) == domain);
-    let opset = opset.map_or(1, |opset| opset.version);
+    let (domain, opset) = (canonical(&node.domain), opset(node, opsets));
     let rows = BY_NAME.get(node.op_type.as_str()).into_iter().flatten();
     let row =
         rows.filter(|row| row.domain == domain && row.since <= opset).max_by_key(|row| row.since);
@@ -189,22 +197,32 @@ pub fn check_supported(model: &ModelProto) -> Result<(), Error> {
     let mut pending = functions.chain(main).collect_vec();
     let mut missing = Vec::new();
     while let Some((nodes, opsets)) = pending.pop() {
+        let too_new = |set: &&OperatorSetIdProto| {
+            canonical(&set.domain) == STANDARD && set.version > NEWEST_OPSET
+        };
+        if let Some(OperatorSetIdProto { version, .. }) = opsets.iter().find(too_new) {
+            return Err(unsupported!("the newest is {NEWEST_OPSET}").at(format!("opset {version}")));
+        }
         for node in nodes {
             pending.extend(node.subgraphs().map(|graph| (&graph.node, opsets)));
             let is_local = || model.functions.iter().any(|function| function.is_called_by(node));
             if find(node, opsets).is_err() && !is_local() {
-                missing.push(node);
+                missing.push((node, opset(node, opsets)));
             }
         }
     }
-    let describe = |node: &NodeProto| {
+    let describe = |(node, opset): (&NodeProto, i64)| {
         let domain = match canonical(&node.domain) {
             STANDARD => "standard domain".into(),
             other => format!("domain {other:?}"),
         };
-        format!("{} ({domain}, node {:?})", node.op_type.escape_debug(), node.label())
+        format!(
+            "{} ({domain}, opset {opset}, node {:?})",
+            node.op_type.escape_debug(),
+            node.label()
+        )
     };
-    let missing = missing.into_iter().unique_by(|node| (&node.domain, &node.op_type));
+    let missing = missing.into_iter().unique_by(|(node, _)| (&node.domain, &node.op_type));
     let missing = missing.map(describe).collect_vec();
     if missing.is_empty() { Ok(()) } else { Err(Error::UnsupportedOperators(missing)) }
 }

@@ -27,7 +27,7 @@ pub const OPERATORS: &[Operator] = &[
 ];
 
 /// The most tensors that one is split into.
-const MAX_PARTS: i64 = 1 << 16;
+pub const MAX_PARTS: i64 = 1 << 16;
 
 fn listed(dtype: DType, list: Vec<Value>) -> Vec<Item> {
     vec![Item::Sequence(Sequence { dtype, members: Members::Listed(list) })]
