@@ -2,10 +2,11 @@
 
     python kokoro.py OUT_DIR
 
-The model takes the phase of a spectrum that is mostly rounding noise, so ONNX Runtime's waveform
-changes with its optimisation level and with the last bits of its weights. Each tolerance is twice the
-largest such change. That is loose for the whole model, so it is also written in two parts that
-leave the phase out: `_pitch` ends before it, and `_vocoder` takes the spectrum as an input.
+The model amplifies rounding in two places: it rounds each phoneme's duration to whole frames, and
+it takes the phase of a spectrum that is mostly rounding noise. ONNX Runtime's own waveform changes
+wholly with the last bits of the weights, and the quantised model's length does too. So the model is
+written in parts, each of which takes earlier results as inputs. A part's tolerance is twice how
+far ONNX Runtime strays from itself on it, or the usual one if that is more.
 """
 
 import sys
@@ -19,8 +20,21 @@ from operators import Case, Feed
 
 REPOSITORY = "onnx-community/Kokoro-82M-v1.0-ONNX"
 FILES = {"kokoro": "onnx/model.onnx", "kokoro_quantised": "onnx/model_quantized.onnx"}
+DURATIONS = "/encoder/Div_output_0"
 PITCH = "/decoder/decoder/Unsqueeze_output_0"
+MAGNITUDES = "/decoder/decoder/generator/Sqrt_output_0"
 SPECTRUM = "/decoder/decoder/generator/Concat_3_output_0"
+# The output of each part, and the inner tensors that it is given.
+PARTS: dict[str, tuple[str, list[str]]] = {
+    "durations": (DURATIONS, []),
+    "pitch": (PITCH, [DURATIONS]),
+    "source": (MAGNITUDES, [PITCH]),
+    "vocoder": ("waveform", [DURATIONS, SPECTRUM]),
+}
+
+TRIALS = 6
+# What `tilewright test` allows any float model, as a share of the largest output.
+USUAL_SHARE = 1e-4
 
 
 def utterance() -> Feed:
@@ -39,7 +53,7 @@ def cut(model: onnx.ModelProto, output: str, given: Feed) -> onnx.ModelProto:
             needed.update(node.input)
             nodes.append(node)
     extra = [
-        onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [*x.shape[:-1], "frames"])
+        onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [*x.shape[:-1], None])
         for name, x in given.items()
     ]
     outputs = [onnx.helper.make_empty_tensor_value_info(output)]
@@ -51,13 +65,18 @@ def cut(model: onnx.ModelProto, output: str, given: Feed) -> onnx.ModelProto:
     )
 
 
-def nudged(model: onnx.ModelProto, limit: float) -> onnx.ModelProto:
-    """`model` with its float weights moved by one last bit towards `limit`."""
+def nudge(x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Each float moved up or down by one last bit. Short lists are settings, and stay."""
+    if x.dtype != np.float32 or x.size < 64:
+        return x
+    return np.asarray(np.nextafter(x, x * (2 * rng.integers(0, 2, x.shape, np.uint8))))
+
+
+def nudged(model: onnx.ModelProto, rng: np.random.Generator) -> onnx.ModelProto:
     copy = onnx.ModelProto.FromString(model.SerializeToString())
     for tensor in copy.graph.initializer:
-        if tensor.data_type == onnx.TensorProto.FLOAT and np.prod(tensor.dims) >= 64:
-            weights = np.nextafter(onnx.numpy_helper.to_array(tensor), np.float32(limit))
-            tensor.CopyFrom(onnx.numpy_helper.from_array(weights, tensor.name))
+        weights = nudge(onnx.numpy_helper.to_array(tensor), rng)
+        tensor.CopyFrom(onnx.numpy_helper.from_array(weights, tensor.name))
     return copy
 
 
@@ -65,25 +84,25 @@ def spread(model: onnx.ModelProto, feed: Feed) -> float:
     """How far ONNX Runtime strays from itself, as a share of the largest output."""
     expected = session(model, Level.ORT_DISABLE_ALL).run(None, feed)[0]
     others = session(model, Level.ORT_ENABLE_ALL).run(None, feed)
-    for limit in (-np.inf, np.inf):
-        others += session(nudged(model, limit), Level.ORT_DISABLE_ALL).run(None, feed)
+    for rng in map(np.random.default_rng, range(TRIALS)):
+        moved = {name: nudge(x, rng) for name, x in feed.items()}
+        others += session(nudged(model, rng), Level.ORT_DISABLE_ALL).run(None, moved)
     return float(max(np.abs(other - expected).max() for other in others) / np.abs(expected).max())
 
 
 def main(root: Path) -> None:
     for name, file in FILES.items():
         model, feed = onnx.load(hf_hub_download(REPOSITORY, file)), utterance()
-        analysis = session(cut(model, SPECTRUM, {}), Level.ORT_DISABLE_ALL)
-        spectrum = {SPECTRUM: analysis.run(None, feed)[0]}
-        parts = {
-            name: (model, feed),
-            f"{name}_pitch": (cut(model, PITCH, {}), feed),
-            f"{name}_vocoder": (cut(model, model.graph.output[0].name, spectrum), feed | spectrum),
+        inner = {
+            tensor: session(cut(model, tensor, {}), Level.ORT_DISABLE_ALL).run(None, feed)[0]
+            for tensor in (DURATIONS, PITCH, SPECTRUM)
         }
-        for part, (graph, inputs) in parts.items():
+        for part, (output, tensors) in PARTS.items():
+            given = {tensor: inner[tensor] for tensor in tensors}
+            graph, inputs = cut(model, output, given), feed | given
             share = spread(graph, inputs)
-            write(Case(part, graph, [inputs], 2 * share), root)
-            print(f"{part}: ONNX Runtime's own spread is {share:.2g} of the largest output")
+            write(Case(f"{name}_{part}", graph, [inputs], max(2 * share, USUAL_SHARE)), root)
+            print(f"{name}_{part}: ONNX Runtime strays by {share:.2g} of the largest output")
 
 
 if __name__ == "__main__":

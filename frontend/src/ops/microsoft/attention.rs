@@ -218,21 +218,18 @@ fn written(
     offsets: &Value,
     total: &Index,
 ) -> Result<Value> {
-    g.require_shape(&replaced(new.shape(), 2, total))?;
+    let (count, empty) = (&new.shape()[2], replaced(new.shape(), 2, 0));
+    g.require(total - count, "the total length is less than the new", std::slice::from_ref(total))?;
     g.same_size(&new.shape()[0], &offsets.elements())?;
-    let base = match past {
-        None => g.fill(new.dtype(), &replaced(new.shape(), 2, total), 0.into()),
-        Some(past) => {
-            same_type(&[past, new])?;
-            let held = &dims::<4>(past)?[2];
-            g.same_shape(past.shape(), &replaced(new.shape(), 2, held))?;
-            g.compute(new.dtype(), &replaced(new.shape(), 2, total.greater(held)), |i| {
-                Expr::guard([held - &i[2] - 1], past.at(i), 0.0)
-            })
-        }
-    };
-    Ok(g.scatter(&base, new.shape(), |scatter, i| {
-        let place = offsets.at(&i[..1]).cast(DType::I64) + Expr::index(&i[2]);
-        (replaced(i, 2, scatter.position(&place, &base.shape()[2])), new.at(i))
-    }))
+    let past = past.cloned().unwrap_or_else(|| g.fill(new.dtype(), &empty, 0.into()));
+    same_type(&[&past, new])?;
+    let held = &dims::<4>(&past)?[2];
+    g.same_shape(past.shape(), &replaced(&empty, 2, held))?;
+    g.checked(new.dtype(), &replaced(&empty, 2, total.greater(held)), |i| {
+        let old = Expr::guard([held - &i[2] - 1], past.at(i), 0.0);
+        let row = number(DType::I32, &i[2]) - offsets.at(&i[..1]);
+        let is_new = row.ge(0) & row.lt(number(DType::I32, count));
+        let fresh = is_new.select(&row, 0).lookup(count, |row| new.at(&replaced(i, 2, row)));
+        Expr::guard([count - 1], is_new.select(&fresh, &old), old)
+    })
 }
