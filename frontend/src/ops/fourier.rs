@@ -14,6 +14,11 @@ pub const OPERATORS: &[Operator] = &[op("DFT", 17, dft), op("STFT", 17, stft)];
 /// The longest transform that is done as one matrix product.
 const DIRECT: i64 = 128;
 
+/// A turn, in radians, far below single precision. The first and middle bins of a real signal are
+/// real, and where one is negative, exporters' `atan2` gives π only if its imaginary part is above
+/// zero. This leaves the rounding residue on that side, so a model sees the phase it was trained on.
+const LAG: f64 = 1e-13;
+
 /// The sign of the exponent.
 #[derive(Clone, Copy)]
 enum Direction {
@@ -100,11 +105,12 @@ fn hermitian(g: &mut Builder, x: &Value, length: &Index) -> Value {
 }
 
 impl Direction {
-    /// A part of the root of unity that lies `steps / length` of a turn and `quarters` on from one.
-    fn root(self, steps: Index, length: &Index, quarters: Index) -> Expr {
+    /// The angle of `steps / length` of a turn, plus `quarters` of one. Its cosine is the real part
+    /// of a root of unity or, a quarter back, the imaginary part.
+    fn angle(self, steps: Index, length: &Index, quarters: Index) -> Expr {
         let [steps, length, quarters] =
             [&(steps % length), length, &quarters].map(|index| number(DType::F64, index));
-        (steps / length * (TAU * f64::from(self as i8)) + quarters * FRAC_PI_2).cos()
+        steps / length * (TAU * f64::from(self as i8)) + quarters * FRAC_PI_2
     }
 
     fn reversed(self) -> Self {
@@ -134,9 +140,11 @@ fn transform(g: &mut Builder, x: &Value, bins: &Index, direction: Direction) -> 
 
 fn direct(g: &mut Builder, x: &Value, bins: &Index, direction: Direction) -> Result<Value> {
     let [rows, length, parts] = dims(x)?;
+    let lag = if x.dtype() == DType::F32 && *parts == 1 { LAG } else { 0.0 };
     let shape = [length.clone(), parts.clone(), bins.clone(), 2.into()];
-    let roots =
-        g.compute(x.dtype(), &shape, |i| direction.root(&i[0] * &i[2], length, &i[1] - &i[3]));
+    let roots = g.compute(x.dtype(), &shape, |i| {
+        (direction.angle(&i[0] * &i[2], length, &i[1] - &i[3]) - lag).cos()
+    });
     let roots = g.reshape(&roots, &[length * parts, bins * 2]);
     let x = g.reshape(x, &[rows.clone(), length * parts]);
     let y = matmul(g, &x, &roots)?;
@@ -157,8 +165,9 @@ fn factored(
     let x = g.transpose(&x, &SWAPPED);
     let y = transform(g, &x, &first.into(), direction)?;
     let y = g.transpose(&y, &SWAPPED);
-    let twiddles =
-        g.compute(y.dtype(), &y.shape()[1..], |i| direction.root(&i[0] * &i[1], length, -&i[2]));
+    let twiddles = g.compute(y.dtype(), &y.shape()[1..], |i| {
+        direction.angle(&i[0] * &i[1], length, -&i[2]).cos()
+    });
     let y = multiplied(g, &y, &twiddles);
     let y = transform(g, &y, &second.into(), direction)?;
     let y = g.transpose(&y, &SWAPPED);
@@ -169,7 +178,7 @@ fn factored(
 fn chirped(g: &mut Builder, x: &Value, length: i64, direction: Direction) -> Result<Value> {
     let padded = Index::from((2 * length as u64).next_power_of_two() as i64);
     let chirp = |direction: Direction, n: &Index, part: &Index| {
-        direction.root(n * n, &(2 * length).into(), -part)
+        direction.angle(n * n, &(2 * length).into(), -part).cos()
     };
     let rising =
         g.compute(x.dtype(), &[length.into(), 2.into()], |i| chirp(direction, &i[0], &i[1]));
