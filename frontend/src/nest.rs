@@ -179,6 +179,7 @@ impl Loop<'_> {
         let never_stops = [&self.start, &going].iter().all(|x| x.uniform() == Some(true.into()));
         let trips = match g.known(&self.limit) {
             Some(limit) if never_stops => limit[0].greater(0),
+            // With nothing stacked, no result could bind the count.
             _ if rows.is_empty() => Index::default(),
             _ => varying(&mut binds),
         };
