@@ -134,7 +134,7 @@ impl<'f> Selector<'f> {
         let mut blocks = self.blocks.split_off(entry + 1);
         let args = blocks.iter_mut().flat_map(|block| &mut block.insts).flat_map(|i| &mut i.args);
         let uses = args.flat_map(|arg| match arg {
-            Arg::Use(reg) => [Some(&mut reg.id), None],
+            Arg::Use(reg) | Arg::Anywhere(reg) => [Some(&mut reg.id), None],
             Arg::Memory(address) => [address.base.as_mut(), address.index.as_mut()],
             _ => [None, None],
         });
