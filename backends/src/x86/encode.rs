@@ -3,9 +3,7 @@
 //! Blocks that allocation left empty are jumped over, so a loop's back edge is a single branch.
 
 use super::allocate::{CALLEE_SAVED, SLOT_BYTES};
-use super::program::{
-    Address, Arg, Condition, Exit, GENERAL, Heat, Inst, MASK, Program, VECTOR, Width, general,
-};
+use super::program::{Address, Arg, Condition, Exit, Heat, Inst, Program, Width, general};
 use super::tables;
 use crate::{Code, Emitter, Error};
 use iced_x86::{Code as Opcode, Encoder, Instruction, MemoryOperand, OpKind, Register};
@@ -172,18 +170,18 @@ impl<'a> Writer<'a> {
             while let Some((_, edit)) = edits.next_if(|(at, _)| *at <= ProgPoint::before(number)) {
                 self.edit(edit)?;
             }
-            self.write(instruction(inst, self.allocation.inst_allocs(number))?)?;
+            let allocations = self.allocation.inst_allocs(number);
+            let is_copy = matches!(inst.args[..], [Arg::Def(_), Arg::Anywhere(_)]);
+            if !is_copy || allocations[0] != allocations[1] {
+                self.write(instruction(inst, allocations)?)?;
+            }
         }
         edits.try_for_each(|(_, edit)| self.edit(edit))
     }
 
     fn edit(&mut self, &Edit::Move { from, to }: &Edit) -> Result<(), Error> {
         let register = from.as_reg().or(to.as_reg()).expect("no move is from slot to slot");
-        let width = match register.class() {
-            GENERAL => Width::Qword,
-            VECTOR => Width::vector(self.program.isa),
-            MASK => Width::Mask,
-        };
+        let width = Width::whole(register.class(), self.program.isa);
         let row = if to.is_stack() { tables::store(width) } else { tables::load(width) };
         let mut instruction = Instruction::default();
         instruction.set_code(row.on(self.program.isa));

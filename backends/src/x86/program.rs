@@ -50,7 +50,7 @@ pub enum Arg {
     /// Defines the first register by overwriting the second.
     Tied(Reg, VReg),
     Use(Reg),
-    /// Read from its spill slot if that is where it is.
+    /// Read from its spill slot if that is where it is. After a lone `Def`, this makes a copy.
     Anywhere(Reg),
     /// The first operand once more, whatever it holds.
     Again,
@@ -137,6 +137,15 @@ impl Width {
         if isa == Isa::Avx512 { Self::Zmm } else { Self::Ymm }
     }
 
+    /// The width of a whole register of this class.
+    pub fn whole(class: RegClass, isa: Isa) -> Self {
+        match class {
+            GENERAL => Self::Qword,
+            VECTOR => Self::vector(isa),
+            MASK => Self::Mask,
+        }
+    }
+
     pub fn class(self) -> RegClass {
         match self {
             Self::Byte | Self::Word | Self::Dword | Self::Qword => GENERAL,
@@ -195,6 +204,17 @@ impl Arg {
         let wide = width == Width::Qword;
         let kind = if wide { OpKind::Immediate32to64 } else { OpKind::Immediate32 };
         Self::Immediate(kind, value.into())
+    }
+
+    /// The registers that are read where they are, and left as they are.
+    pub fn reads_mut(&mut self) -> impl Iterator<Item = &mut VReg> {
+        let reads = match self {
+            Self::Use(reg) | Self::Anywhere(reg) => [Some(&mut reg.id), None],
+            Self::Merging(id) | Self::Zeroing(id) => [Some(id), None],
+            Self::Memory(address) => [address.base.as_mut(), address.index.as_mut()],
+            _ => [None, None],
+        };
+        reads.into_iter().flatten()
     }
 }
 

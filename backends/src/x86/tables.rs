@@ -144,7 +144,6 @@ pub fn float(op: Binary, dtype: DType) -> Option<Row> {
         (Smaller, F32) => Row(VEX_Vminss_xmm_xmm_xmmm32, EVEX_Vminss_xmm_k1z_xmm_xmmm32_sae),
         (Smaller, F64) => Row(VEX_Vminsd_xmm_xmm_xmmm64, EVEX_Vminsd_xmm_k1z_xmm_xmmm64_sae),
         (And, _) => Row(VEX_Vandps_xmm_xmm_xmmm128, EVEX_Vandps_xmm_k1z_xmm_xmmm128b32),
-        (Or, _) => Row(VEX_Vorps_xmm_xmm_xmmm128, EVEX_Vorps_xmm_k1z_xmm_xmmm128b32),
         (Xor, _) => XOR_LOW,
         _ => return None,
     })

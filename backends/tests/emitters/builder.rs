@@ -112,7 +112,8 @@ impl Builder {
         let (mut wanted, mut found) = (self.data.clone(), self.data.clone());
         let mut slices: Vec<_> = wanted.iter_mut().map(Vec::as_mut_slice).collect();
         let outcome = run_function(function, sizes, &mut slices);
-        let context = || format!("{:?} {sizes:?}\n{function}\n{}", self.machine, code.disassembly());
+        let context =
+            || format!("{:?} {sizes:?}\n{function}\n{}", self.machine, code.disassembly());
         assert_eq!(native::run(function, &code, sizes, &mut found), outcome, "{}", context());
         outcome?;
 
@@ -121,7 +122,11 @@ impl Builder {
             let pairs = elements(*dtype, &found[number]).zip(elements(*dtype, &wanted[number]));
             for (position, (x, y)) in pairs.enumerate() {
                 let both_nan = [x, y].iter().all(|&z| Scalar::decode(*dtype, z).to_f64().is_nan());
-                assert!(x == y || both_nan, "{name}[{position}] is {x:#x}, not {y:#x}: {}", context());
+                assert!(
+                    x == y || both_nan,
+                    "{name}[{position}] is {x:#x}, not {y:#x}: {}",
+                    context()
+                );
             }
         }
         Ok(())

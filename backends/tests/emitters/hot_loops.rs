@@ -35,11 +35,13 @@ fn matmul(machine: Machine, vectors: i64, fixed_depth: Option<i64>) -> Builder {
     b.repeat(panels, |b, j| {
         b.repeat(blocks, |b, i| {
             let zero = b.value(F32, lanes, Op::Const(0f32.into()));
-            let tile = iproduct!(0..6, 0..vectors).map(|place| (place, b.local(zero))).collect_vec();
+            let tile =
+                iproduct!(0..6, 0..vectors).map(|place| (place, b.local(zero))).collect_vec();
             b.repeat(&depth, |b, k| {
                 let panel = (&j * &depth + &k) * width;
                 b.push(Stmt::Prefetch(at(right, &panel + 512)));
-                let weights = (0..vectors).map(|v| b.load(lanes, at(right, &panel + v * lanes as i64)));
+                let weights =
+                    (0..vectors).map(|v| b.load(lanes, at(right, &panel + v * lanes as i64)));
                 let weights = weights.collect_vec();
                 for (row, sums) in (0..).zip(tile.chunks(vectors as usize)) {
                     let x = b.load(1, at(left, (&i * 6 + row) * &depth + &k));

@@ -36,13 +36,18 @@ enum Source {
 
 /// Applies `op` to every combination of `operands`, with each one in turn from each [`Source`].
 /// Returns on how many machines and widths the loop IR has the operation.
-fn check(operands: &[Vec<Scalar>], result: DType, op: impl Fn(&mut Builder, &[Value]) -> Op) -> usize {
+fn check(
+    operands: &[Vec<Scalar>],
+    result: DType,
+    op: impl Fn(&mut Builder, &[Value]) -> Op,
+) -> usize {
     let rows = operands.iter().multi_cartesian_product().collect_vec();
     // Three operands have too many combinations; a prime stride still mixes them well.
     let stride = if operands.len() > 2 { 61 } else { 1 };
     let length = (rows.len() / stride).next_multiple_of(16);
     let rows = rows.iter().cycle().step_by(stride).take(length).collect_vec();
-    let mut plans = vec![vec![Source::Register; operands.len()], vec![Source::Memory; operands.len()]];
+    let mut plans =
+        vec![vec![Source::Register; operands.len()], vec![Source::Memory; operands.len()]];
     for (position, values) in operands.iter().enumerate() {
         let constants = values.iter().unique().map(|&x| Source::Constant(x));
         for source in [Source::Memory, Source::Splat].into_iter().chain(constants) {
@@ -103,7 +108,8 @@ fn binary_operations() {
     let all = [Add, Sub, Mul, Div, Rem, Larger, Smaller, And, Or, Xor, Shl, Shr, Eq, Lt, Le];
     for (op, dtype) in iproduct!(all, NUMBERS.into_iter().chain([Bool])) {
         let result = if op.is_comparison() { Bool } else { dtype };
-        let checked = check(&[edges(dtype), edges(dtype)], result, |_, x| Op::Binary(op, x[0], x[1]));
+        let checked =
+            check(&[edges(dtype), edges(dtype)], result, |_, x| Op::Binary(op, x[0], x[1]));
         assert_eq!(checked > 0, op.is_primitive(dtype));
     }
 }
@@ -128,7 +134,9 @@ fn selections() {
         let operands = [[false, true].map(Scalar::from).repeat(8), edges(dtype), edges(dtype)];
         assert!(check(&operands, dtype, |_, x| Op::Select(x[0], x[1], x[2])) > 0);
     }
-    for (op, dtype, negate) in iproduct!([Binary::Eq, Binary::Lt, Binary::Le], NUMBERS, [false, true]) {
+    for (op, dtype, negate) in
+        iproduct!([Binary::Eq, Binary::Lt, Binary::Le], NUMBERS, [false, true])
+    {
         let checked = check(&vec![edges(dtype); 3], dtype, |b, x| {
             let holds = beside(b, x[0], Bool, Op::Binary(op, x[0], x[1]));
             let fails = |b| beside(b, holds, Bool, Op::Unary(Unary::Not, holds));

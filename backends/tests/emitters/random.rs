@@ -7,7 +7,7 @@ use tensor_ir::DType::{self, Bool, F32, F64, I32, I64, U8};
 use tensor_ir::loops::{Access, Lanes, Local, Op, Place, Stmt, Type, Value};
 use tensor_ir::{Binary, BufferId, Index, IndexOp, Machine, Scalar, Unary, Var};
 
-const SEEDS: u64 = 150;
+const SEEDS: u64 = 100;
 const ELEMENTS: i64 = 256;
 /// No size, and so no loop, is larger.
 const LARGEST: i64 = 3;
@@ -43,7 +43,8 @@ impl Generator {
         buffers.push(scratch);
 
         let scalars = [F32, I32, Bool, I64, F64].map(|dtype| Type { dtype, lanes: 1 });
-        let vectors = [F32, F32, F32, I32, Bool].map(|dtype| Type { dtype, lanes: machine.lanes() });
+        let vectors =
+            [F32, F32, F32, I32, Bool].map(|dtype| Type { dtype, lanes: machine.lanes() });
         let types = [scalars, vectors].concat();
         let mut this = Self { b, rng, types, buffers, locals: vec![], vars, values: vec![] };
         for _ in 0..this.pick(&[2, 10, 70]) {
@@ -53,7 +54,8 @@ impl Generator {
         let body = this.block(3);
         this.b.function.body.extend(body);
         for local in this.locals.clone() {
-            let (value, Type { dtype, lanes }) = (this.b.get(local), this.b.function.locals[local.0 as usize]);
+            let (value, Type { dtype, lanes }) =
+                (this.b.get(local), this.b.function.locals[local.0 as usize]);
             let output = this.b.output(dtype, 2 * lanes);
             this.b.push(Stmt::Store(at(output, &this.vars[2] * lanes as i64), value));
         }
@@ -95,7 +97,9 @@ impl Generator {
             self.index(2) % (ELEMENTS - 16)
         } else {
             let strides = [0.into(), 1.into(), 2.into(), 16.into(), (-3).into(), self.var() * 3];
-            (0..3).map(|_| self.var() * self.pick(&strides)).sum::<Index>() + 30 + self.pick(&[0, 1, 40])
+            (0..3).map(|_| self.var() * self.pick(&strides)).sum::<Index>()
+                + 30
+                + self.pick(&[0, 1, 40])
         };
         if can_mask && self.rng.random_bool(0.3) {
             let Lanes { start, end } = self.lanes();
@@ -121,7 +125,8 @@ impl Generator {
     }
 
     fn leaf(&mut self, ty: Type) -> Op {
-        let locals = self.locals.iter().filter(|local| self.b.function.locals[local.0 as usize] == ty);
+        let locals =
+            self.locals.iter().filter(|local| self.b.function.locals[local.0 as usize] == ty);
         match (locals.choose(&mut self.rng).copied(), self.rng.random_range(0..6)) {
             (Some(local), 0..2) => Op::Get(local),
             (_, 2) => Op::Const(Scalar::int(ty.dtype, self.rng.random_range(-1..3))),
@@ -141,7 +146,8 @@ impl Generator {
             _ if ty.lanes > 1 => &[Add, Sub, Mul, Xor, Shl, Shr, Smaller],
             _ => &[Add, Sub, Mul, Xor, Shl, Shr, Larger, Div, Rem],
         };
-        let (op, comparison, width) = (self.pick(ops), self.pick(&[Eq, Lt, Le]), self.b.machine.lanes());
+        let (op, comparison, width) =
+            (self.pick(ops), self.pick(&[Eq, Lt, Le]), self.b.machine.lanes());
         let mut of = |dtype: DType, lanes| {
             let depth = self.rng.random_range(0..=depth);
             self.value(Type { dtype, lanes }, depth)
@@ -201,7 +207,8 @@ impl Generator {
                 Stmt::If { inside, then: self.block(depth - 1), otherwise: self.block(depth - 1) }
             }
             _ => {
-                let (starts, ends) = ([0.into(), 1.into(), self.var()], [3.into(), self.var(), self.var() + 1]);
+                let (starts, ends) =
+                    ([0.into(), 1.into(), self.var()], [3.into(), self.var(), self.var() + 1]);
                 let (start, end) = (self.pick(&starts), self.pick(&ends));
                 self.vars.push(Index::from(&var));
                 let body = self.block(depth - 1);

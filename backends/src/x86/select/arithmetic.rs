@@ -1,6 +1,6 @@
 //! Unary, binary and fused operations, and folds across the lanes of a vector.
 
-use super::item::{Form, Item};
+use super::item::{Form, Item, scalar};
 use super::{Result, Selector, unsupported};
 use crate::x86::program::{Arg, Reg, Width};
 use crate::x86::tables::{self, Shapes};
@@ -8,7 +8,7 @@ use iced_x86::Code;
 use tensor_ir::loops::{Type, Value};
 use tensor_ir::{Binary, DType, Unary};
 
-/// How little is lost by overwriting an operand, from most to least.
+/// How well an operand can be spared for overwriting, from worst to best.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Spare {
     /// It would have to be copied first.
@@ -52,7 +52,7 @@ impl Selector<'_> {
                 ));
             }
             (Some(_), None) => self.binary(Binary::And, b, Item::constant(ty, 31))?.into(),
-            _ if width == Width::Xmm && matches!(op, Binary::And | Binary::Or | Binary::Xor) => {
+            _ if width == Width::Xmm && matches!(op, Binary::And | Binary::Xor) => {
                 self.reg(b).into()
             }
             // Its 16-bit elements cannot be broadcast from memory.
@@ -88,7 +88,7 @@ impl Selector<'_> {
                 let negated = self.unary(Unary::Neg, a)?;
                 self.binary(Binary::Larger, a, negated)?
             }
-            _ if op <= Unary::Round => return Ok(a),
+            (Unary::Abs, _) => return Ok(a),
             _ => return Err(unsupported(op, ty)),
         };
         Ok(Item::new(ty, reg))
@@ -166,7 +166,7 @@ impl Selector<'_> {
             let moved = self.compute(self.code(tables::PERMUTE_LANES), all.width, &args);
             all = self.binary(op, Item::new(ty, all), Item::new(ty, moved))?;
         }
-        let first = self.bitcast(Item::new(super::item::scalar(DType::F32), all), ty.dtype);
+        let first = self.bitcast(Item::new(scalar(DType::F32), all), ty.dtype);
         Ok(self.reg(first))
     }
 }

@@ -6,13 +6,15 @@ use super::item::Item;
 use super::scope::{Induction, Scope};
 use super::{Result, Selector};
 use crate::x86::program::{Address, Arg, Condition, Effect, Exit, GENERAL, Heat, Reg, Width};
+use crate::x86::tables;
 use iced_x86::Code;
 use regalloc2::VReg;
 use tensor_ir::loops::{Local, Stmt, Value};
 use tensor_ir::{Binary, Index, Var};
 
-/// How many general registers an innermost loop may keep for values that it does not change.
-const INVARIANTS: usize = 12;
+/// How many registers of a class an innermost loop may keep for copies of what it only reads.
+const GENERAL_COPIES: usize = 12;
+const VECTOR_COPIES: usize = 4;
 
 /// Steps up to this cannot overflow when the loop's end is multiplied by them.
 const SMALL_STEP: i64 = 1 << 16;
@@ -125,28 +127,30 @@ impl<'f> Selector<'f> {
         self.blocks[again].exit = Exit::Jump(header, next);
     }
 
-    /// Gives the loop after `entry` its own copies of the general registers that it only reads.
+    /// Gives the loop after `entry` its own copies of the long-lived registers that it only reads.
     ///
-    /// When the allocator splits a long-lived value, it reloads it just before each use, which is
-    /// in the loop. A copy that lives only as long as the loop outweighs whatever it competes with.
+    /// When the allocator splits such a value, it reloads it just before each use, which is in the
+    /// loop. A copy that lives only as long as the loop outweighs whatever it competes with.
     fn copy_invariants(&mut self, entry: usize) {
         let (depth, mut copies) = (self.scopes.len() - 1, Vec::<(VReg, VReg)>::new());
         let mut blocks = self.blocks.split_off(entry + 1);
         let args = blocks.iter_mut().flat_map(|block| &mut block.insts).flat_map(|i| &mut i.args);
-        let uses = args.flat_map(|arg| match arg {
-            Arg::Use(reg) | Arg::Anywhere(reg) => [Some(&mut reg.id), None],
-            Arg::Memory(address) => [address.base.as_mut(), address.index.as_mut()],
-            _ => [None, None],
-        });
-        for id in uses.flatten().filter(|id| id.class() == GENERAL) {
+        for id in args.flat_map(Arg::reads_mut) {
+            let class = id.class();
+            // A vector made just before the loop is short-lived already.
+            let (margin, room) =
+                if class == GENERAL { (0, GENERAL_COPIES) } else { (1, VECTOR_COPIES) };
+            if self.levels[id.vreg()] + margin >= depth {
+                continue;
+            }
             if let Some(&(_, copy)) = copies.iter().find(|(original, _)| original == id) {
                 *id = copy;
-            } else if self.levels[id.vreg()] < depth && copies.len() < INVARIANTS {
-                let original = [Arg::Anywhere(Reg::qword(*id))];
-                let emit =
-                    |this: &mut Self| this.compute(Code::Mov_r64_rm64, Width::Qword, &original);
-                let copy = self.in_block(entry, emit).id;
-                copies.push((std::mem::replace(id, copy), copy));
+            } else if copies.iter().filter(|(_, copy)| copy.class() == class).count() < room {
+                let width = Width::whole(class, self.isa);
+                let (code, from) = (self.code(tables::load(width)), Reg { id: *id, width });
+                let copy =
+                    self.in_block(entry, |this| this.compute(code, width, &[Arg::Anywhere(from)]));
+                copies.push((std::mem::replace(id, copy.id), copy.id));
             }
         }
         self.blocks.append(&mut blocks);
