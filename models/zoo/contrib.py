@@ -116,7 +116,9 @@ class Calibration(quantization.CalibrationDataReader):
         return next(self.feeds, None)
 
 
-def session(model: onnx.ModelProto, level: Level, save: Path | None = None) -> ort.InferenceSession:
+def session(
+    model: onnx.ModelProto, level: ort.GraphOptimizationLevel, save: Path | None = None
+) -> ort.InferenceSession:
     options = ort.SessionOptions()
     # Threads would split a quantised LSTM's batch, and each part would get its own scale.
     options.intra_op_num_threads = 1
@@ -162,7 +164,9 @@ def write(case: Case, root: Path) -> None:
         data = folder / f"test_data_set_{index}"
         data.mkdir(parents=True)
         results = reference.run(None, feed)
-        outputs = {port.name: value for port, value in zip(case.model.graph.output, results, strict=True)}
+        outputs = {
+            port.name: value for port, value in zip(case.model.graph.output, results, strict=True)
+        }
         for role, tensors in ("input", feed), ("output", outputs):
             for position, (name, value) in enumerate(tensors.items()):
                 onnx.save_tensor(

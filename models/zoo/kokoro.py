@@ -73,7 +73,8 @@ def nudge(x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
 
 def nudged(model: onnx.ModelProto, rng: np.random.Generator) -> onnx.ModelProto:
-    copy = onnx.ModelProto.FromString(model.SerializeToString())
+    copy = onnx.ModelProto()
+    copy.CopyFrom(model)
     for tensor in copy.graph.initializer:
         weights = nudge(onnx.numpy_helper.to_array(tensor), rng)
         tensor.CopyFrom(onnx.numpy_helper.from_array(weights, tensor.name))

@@ -52,10 +52,11 @@ def ints(*values: int) -> np.ndarray:
     return np.array(values, np.int32)
 
 
-def node(
-    name: str, op: str, *operands: Fed | np.ndarray | None, outputs: str = "y", **attributes: Any
-) -> Case:
-    """`op` is in ONNX Runtime's domain if it starts with `ms.`; a `_` skips an output."""
+def node(name: str, op: str, *operands: Fed | np.ndarray | None, **attributes: Any) -> Case:
+    """`op` is in ONNX Runtime's domain if it starts with `ms.`.
+
+    The keyword `outputs` names the outputs, among which a `_` skips one.
+    """
     names, inputs, constants, feed = [], [], [], {}
     for position, operand in enumerate(operands):
         names.append("" if operand is None else f"x{position}")
@@ -67,7 +68,7 @@ def node(
             inputs.append(helper.make_tensor_value_info(names[-1], dtype, shape))
         elif operand is not None:
             constants.append(numpy_helper.from_array(np.asarray(operand), names[-1]))
-    results = [result.strip("_") for result in outputs.split()]
+    results = [result.strip("_") for result in attributes.pop("outputs", "y").split()]
     domain = "com.microsoft" if op.startswith("ms.") else ""
     call = helper.make_node(op.removeprefix("ms."), names, results, domain=domain, **attributes)
     ports = [helper.make_empty_tensor_value_info(result) for result in results if result]
@@ -191,8 +192,8 @@ def blocks() -> Iterator[Case]:
         yield node(f"gather_{bits}", op, *table, **gather)
         yield node(f"gather_{bits}_zeros", op, *table, codes(np.uint8, 7, zeros.shape[1]), **gather)
     sizes = {"K": 80, "N": 6, "bits": 4, "block_size": 32}
-    weights = codes(np.uint8, 6, 3, 16), steps(18), normal(18)
-    yield node("nbits_float_zeros", "ms.MatMulNBits", x, *weights, **sizes)
+    flat = codes(np.uint8, 6, 3, 16), steps(18), normal(18)
+    yield node("nbits_float_zeros", "ms.MatMulNBits", x, *flat, **sizes)
     nibble = helper.tensor_dtype_to_np_dtype(onnx.TensorProto.INT4)
     data, zeros = (rng.integers(-8, 8, shape).astype(nibble) for shape in [(40, 6), (3, 6)])
     operands = data, Fed(np.array([4, 1, -2])), steps(3, 6), zeros
@@ -224,8 +225,8 @@ def quantised() -> Iterator[Case]:
     filters = codes(np.int8, 6, 2, 3, 3), steps(6) / 9, np.zeros(6, np.int8)
     bias = rng.integers(-999, 999, 6, np.int32)
     yield node("qlinear_conv", "QLinearConv", *image, *filters, *out, bias, group=2, **window)
-    last = {"group": 2, "channels_last": 1} | window
-    yield node("qlinear_conv_last", "ms.QLinearConv", *linear(2, 7, 7, 4), *filters, *out, **last)
+    layout = {"group": 2, "channels_last": 1} | window
+    yield node("qlinear_conv_last", "ms.QLinearConv", *linear(2, 7, 7, 4), *filters, *out, **layout)
     unsigned = image[0], codes(np.uint8, 6, 2, 3, 3), image[2], codes(np.uint8)
     yield node("conv_integer", "ConvInteger", *unsigned, group=2, **window)
 
@@ -240,8 +241,8 @@ def quantised() -> Iterator[Case]:
         gates = codes(np.int8, 2, 10, 24), codes(np.int8, 2, 6, 24), normal(2, 48)
         linears = [part for _ in "WR" for part in (steps(*shape) / 2, np.zeros(shape, np.int8))]
         operands = Fed(normal(4, 2, 10), (0,)), *gates, None, None, None, None, *linears
-        options = {"hidden_size": 6, "direction": "bidirectional", "outputs": "y h c"}
-        yield node(f"dynamic_lstm_{kind}", "ms.DynamicQuantizeLSTM", *operands, **options)
+        lstm = {"hidden_size": 6, "direction": "bidirectional", "outputs": "y h c"}
+        yield node(f"dynamic_lstm_{kind}", "ms.DynamicQuantizeLSTM", *operands, **lstm)
 
 
 def standard() -> Iterator[Case]:
@@ -253,15 +254,15 @@ def standard() -> Iterator[Case]:
                 operands = image, None, floats(1, 1, *scales)
                 yield node(f"resize_{mode}_{transform}_{name}", "Resize", *operands, **options)
         if mode != "nearest":
-            operands = image, None, None, np.array([2, 3, 4, 5])
-            yield node(f"resize_{mode}_antialias", "Resize", *operands, mode=mode, antialias=1)
+            sized = image, None, None, np.array([2, 3, 4, 5])
+            yield node(f"resize_{mode}_antialias", "Resize", *sized, mode=mode, antialias=1)
     corners = rng.uniform(-2, 8, (6, 2))
     boxes = np.hstack([corners, corners + rng.uniform(0, 12, (6, 2))]).astype(np.float32)
     owners = rng.integers(0, 2, 6)
     for mode in ("avg", "max"):
-        options = {"mode": mode, "output_height": 3, "output_width": 2, "spatial_scale": 0.8}
-        operands = image, Fed(boxes, (0,)), Fed(owners, (0,))
-        yield node(f"roi_align_{mode}", "RoiAlign", *operands, **options)
+        bins = {"mode": mode, "output_height": 3, "output_width": 2, "spatial_scale": 0.8}
+        located = image, Fed(boxes, (0,)), Fed(owners, (0,))
+        yield node(f"roi_align_{mode}", "RoiAlign", *located, **bins)
     regions = Fed(np.hstack([owners[:, None], boxes]).astype(np.float32), (0,))
     yield node("roi_pool", "MaxRoiPool", image, regions, pooled_shape=[3, 2], spatial_scale=0.8)
     for length in (20, 400, 1024, 521):
