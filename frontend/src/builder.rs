@@ -2,7 +2,7 @@
 
 use crate::error::{Error, Fault, Result, ensure, unsupported};
 use crate::ops::Origin;
-use crate::sizes::replaced;
+use crate::sizes::{MAX_RANK, replaced};
 use graph::{Graph, Value};
 use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -32,6 +32,8 @@ pub struct Builder {
     input_sizes: FxHashSet<Var>,
     /// The model's inputs that are small enough to be pinned to a value.
     pinnable: FxHashSet<String>,
+    /// Those of them that are no larger than a shape, and so are unlikely to be the model's data.
+    settings: FxHashSet<String>,
 }
 
 impl Deref for Builder {
@@ -64,13 +66,17 @@ impl Builder {
         if value.elements().estimate() <= SHORT {
             self.pinnable.insert(name.into());
         }
+        if value.elements().as_constant().is_some_and(|count| count <= MAX_RANK as i64) {
+            self.settings.insert(name.into());
+        }
         value
     }
 
     /// A builder for a branch or a body, which knows what this one does about sizes.
     pub fn nested(&self) -> Self {
         let (required, input_sizes) = (self.required.clone(), self.input_sizes.clone());
-        Self { graph: self.graph.nested(), required, input_sizes, ..Self::default() }
+        let (graph, settings) = (self.graph.nested(), self.settings.clone());
+        Self { graph, required, input_sizes, settings, ..Self::default() }
     }
 
     /// An input that stands for a value of `outer`. If pinning one of the model's inputs would help
@@ -78,7 +84,8 @@ impl Builder {
     pub fn input_from(&mut self, outer: &Self, value: &Value) -> Value {
         match outer.not_constant(value) {
             Fault::Placed(Error::NeedsValue { input }) => {
-                self.model_input(&input, value.dtype(), value.shape())
+                self.pinnable.insert(input.clone());
+                self.input(&input, value.dtype(), value.shape())
             }
             _ => self.input("", value.dtype(), value.shape()),
         }
@@ -137,13 +144,14 @@ impl Builder {
         Ok(self.indices(value)?.remove(0))
     }
 
-    /// As [`Self::indices`], but asks for the values of small inputs rather than read them.
+    /// As [`Self::indices`], but asks for the values of tiny inputs rather than read them.
     pub fn pinned_indices(&mut self, value: &Value) -> Result<Vec<Index>> {
         self.check_list(value)?;
         if self.known(value).is_none()
-            && let fault @ Fault::Placed(Error::NeedsValue { .. }) = self.not_constant(value)
+            && let sources @ [input, ..] = &self.sources(value)[..]
+            && sources.iter().all(|&input| self.settings.contains(input))
         {
-            return Err(fault);
+            return Err(Error::NeedsValue { input: (*input).into() }.into());
         }
         self.indices(value)
     }

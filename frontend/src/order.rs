@@ -1,7 +1,7 @@
 //! Puts every list of nodes in an order in which values are made before they are read, and
 //! refuses cycles and names that nothing defines.
 
-use crate::error::{Error, invalid};
+use crate::error::{Error, invalid, unsupported};
 use crate::proto::{FunctionProto, GraphProto, ModelProto, NodeProto};
 use itertools::Itertools;
 use petgraph::algo::toposort;
@@ -31,6 +31,9 @@ pub fn sort(model: &mut ModelProto) -> Result<(), Error> {
 }
 
 fn sort_graph(graph: &mut GraphProto) -> Result<Vec<Free>, Error> {
+    if !graph.sparse_initializer.is_empty() {
+        return Err(unsupported!("it has sparse weights").at(format!("graph {:?}", graph.name)));
+    }
     let inputs = graph.input.iter().map(|input| &input.name);
     let given = inputs.chain(graph.initializer.iter().map(|tensor| &tensor.name));
     sort_nodes(&mut graph.node, given, graph.output.iter().map(|output| &output.name))

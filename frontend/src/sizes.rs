@@ -234,6 +234,9 @@ impl Builder {
             if self.is_from_data(size) || self.is_from_data(full) {
                 holds = holds.greater(equality(size, &1.into()));
                 undecided.push(axis);
+            } else if holds.is_negative() && size.as_constant().is_none() {
+                // They are never equal, so this is valid only where `size` is one.
+                return Err(Error::NeedsShapes.into());
             }
             self.require(holds, "sizes do not broadcast", &[size.clone(), full.clone()])?;
         }

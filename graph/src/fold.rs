@@ -53,7 +53,8 @@ impl Graph {
             Op::Constant(tensor) => (&self[operand].result, &tensor.bytes()[..]),
             _ => unreachable!("operands are folded first"),
         };
-        for stage in node.stages() {
+        // The other axes of an empty tensor may be too long to walk.
+        for stage in node.stages().iter().filter(|_| !shape.contains(&0)) {
             run_stage(stage, &mut Environment::default(), (&node.result, &mut bytes), &source)
                 .ok()?;
         }

@@ -1,7 +1,7 @@
 //! Checks the operator table, and that the end of `docs/operators.md` agrees with it.
 
 use super::sequence::MAX_PARTS;
-use super::{FAMILIES, NEWEST_OPSET, Operator, STANDARD};
+use super::{FAMILIES, NEWEST_OPSET, Operator};
 use crate::builder::SHORT;
 use crate::scope::{MAX_DEPTH, MAX_NODES};
 use crate::sizes::MAX_RANK;
@@ -30,7 +30,6 @@ fn domains() -> String {
     let mut text = String::new();
     for (domain, rows) in &rows().unique_by(|row| (row.domain, row.name)).chunk_by(|row| row.domain)
     {
-        let domain = if domain == STANDARD { "ai.onnx" } else { domain };
         text += &format!("\n## Domain `{domain}`\n\n| operator | from opset |\n| --- | --- |\n");
         text.extend(rows.map(|row| format!("| `{}` | {} |\n", row.name, row.since)));
     }

@@ -119,7 +119,7 @@ const FAMILIES: &[&[Operator]] = &[
 /// The newest opset of the standard domain. A later one may change what an operator means.
 const NEWEST_OPSET: i64 = 29;
 
-const STANDARD: &str = "";
+const STANDARD: &str = "ai.onnx";
 pub const MICROSOFT: &str = "com.microsoft";
 
 /// A row of the table. It serves from opset `since` until another row of the same name takes over.
@@ -169,7 +169,7 @@ impl Operator {
 }
 
 fn canonical(domain: &str) -> &str {
-    if domain == "ai.onnx" { STANDARD } else { domain }
+    if domain.is_empty() { STANDARD } else { domain }
 }
 
 fn opset(node: &NodeProto, opsets: &[OperatorSetIdProto]) -> i64 {

@@ -79,6 +79,7 @@ fn model() -> ModelProto {
         initializer: vec![tensor()],
         input: port("in"),
         output: port("out"),
+        sparse_initializer: vec![Default::default()],
     };
     let function = FunctionProto {
         name: "function".into(),
@@ -135,6 +136,7 @@ fn every_field_has_the_schemas_number_and_type() {
 
     let graph = &theirs.graph;
     assert_eq!([&graph.name, &graph.input[0].name, &graph.output[0].name], ["graph", "in", "out"]);
+    assert_eq!(graph.sparse_initializer.len(), 1);
     check_type(&graph.input[0].type_);
     check_tensor(&graph.initializer[0]);
     check_node(&graph.node[0]);

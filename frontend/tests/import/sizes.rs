@@ -124,3 +124,29 @@ fn structure_from_an_input_is_asked_for() {
         with_number("2 3").node("y ReduceSum x number").refusal().contains("computed from data")
     );
 }
+
+#[test]
+fn a_shape_computed_from_tokens_is_read_and_not_compiled_in() {
+    let model = sketch().input("x", DType::F32, "12").input("tokens", DType::I64, "n");
+    let nodes = ["rows ReduceSum tokens", "to Concat rows [-1] axis=0", "y Reshape x to"];
+    let compiled = model.nodes(&nodes).compile();
+    for rows in [2, 3] {
+        let tokens = Tensor::new(&[rows], vec![1i64; rows]).unwrap();
+        assert_eq!(run(&compiled, &[&counting(&[12]), &tokens]), counting(&[rows, 12 / rows]));
+    }
+    assert_eq!(compiled.versions(), 1);
+}
+
+#[test]
+fn sizes_that_are_never_equal_broadcast_when_one_is_one() {
+    let model =
+        sketch().input("x", DType::F32, "n").nodes(&["longer Pad x [1,0]", "y Add longer x"]);
+    let x = Tensor::new(&[1], vec![3f32]).unwrap();
+    assert_eq!(floats(&run(&model.compile(), &[&x])), [3.0, 6.0]);
+}
+
+#[test]
+fn an_empty_constant_may_have_a_long_axis() {
+    let plan = sketch().node("y ConstantOfShape [60000000000,0]").import().unwrap().lower_unfused();
+    assert_eq!(plan.tensors[0].constant.as_ref().unwrap().shape(), [60_000_000_000, 0]);
+}
