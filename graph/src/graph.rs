@@ -150,6 +150,11 @@ impl Graph {
         self.connect(id);
     }
 
+    /// Makes `later` run after `earlier`, though it does not read it.
+    pub(crate) fn precede(&mut self, earlier: BufferId, later: BufferId) {
+        self.dag.add_edge(vertex(earlier), vertex(later), ());
+    }
+
     fn connect(&mut self, id: BufferId) {
         let operands = self[id].operands();
         // Neighbours are listed newest first.

@@ -132,6 +132,9 @@ impl Grouper<'_> {
         if self.is_weighted(stage) || is_window(stage) || self.graph.users(id).any(in_right) {
             return None;
         }
+        // A contraction needs whole rows, which only a reduction along them ensures.
+        let is_sliced_finely =
+            |shared: &[Var]| shared.len() == self.graph[root].stages()[0].axes.len();
         let before = self.groups.get(&root).and_then(|group| group.shared.as_ref());
         let shared = before.map_or_else(
             || slicing.clone(),
@@ -144,8 +147,10 @@ impl Grouper<'_> {
         // Only a reduction along the rows may make the slices larger.
         let narrows = before.is_some_and(|before| shared.len() < before.len());
         let is_first_reduction = stage.value.reduction().is_some()
-            && before.is_none_or(|before| before.len() == self.graph[root].stages()[0].axes.len());
-        (cached && !shared.is_empty() && (!narrows || is_first_reduction)).then_some(shared)
+            && before.is_none_or(|before| is_sliced_finely(before));
+        let has_rows = stage.contraction().is_none() || !is_sliced_finely(&shared);
+        (cached && has_rows && !shared.is_empty() && (!narrows || is_first_reduction))
+            .then_some(shared)
     }
 }
 

@@ -1,7 +1,7 @@
 //! Applies a schedule's steps to a kernel's stages, and refuses those that could change the result.
 //! Nothing here depends on sizes, so a schedule that passes is right for all of them.
 
-use crate::{Action, Error, Side, Site, Step};
+use crate::{Action, Error, Shares, Side, Site, Step};
 use itertools::Itertools;
 use tensor_ir::{BufferId, Index, Kernel, Role, Stage, Var};
 
@@ -30,9 +30,32 @@ pub struct Loop {
     within: Vec<LoopId>,
 }
 
+/// The length of a split's inner loop.
+#[derive(Clone, Copy)]
+pub enum Factor {
+    Fixed(i64),
+    Shares(Shares),
+}
+
+impl Factor {
+    pub fn of(self, extent: &Index) -> Index {
+        match self {
+            Self::Fixed(factor) => factor.into(),
+            Self::Shares(shares) => shares.length(extent),
+        }
+    }
+
+    pub fn numbers(self) -> [i64; 3] {
+        match self {
+            Self::Fixed(factor) => [1, factor, factor],
+            Self::Shares(Shares { among, least, most }) => [among, least, most],
+        }
+    }
+}
+
 #[derive(Clone, Copy)]
 pub enum Reshape {
-    Split { whole: LoopId, factor: i64, outer: LoopId, inner: LoopId },
+    Split { whole: LoopId, factor: Factor, outer: LoopId, inner: LoopId },
     Fuse { outer: LoopId, inner: LoopId, whole: LoopId },
 }
 
@@ -134,21 +157,26 @@ impl Arranged {
         twice.map_or(Ok(()), |name| Err(format!("there is already a loop called {name}")))
     }
 
-    fn split(&mut self, name: &str, factor: i64, outer: &str, inner: &str) -> Result<(), String> {
-        ensure((1..1 << 31).contains(&factor), || "the factor must be from 1 to 2^31".into())?;
+    fn split(
+        &mut self,
+        name: &str,
+        factor: Factor,
+        outer: &str,
+        inner: &str,
+    ) -> Result<(), String> {
+        ensure(factor.numbers().iter().all(|number| (1..1 << 31).contains(number)), || {
+            "the factor must be from 1 to 2^31".into()
+        })?;
         let (depth, next) = (self.plain(name)?, self.loops.len());
         let whole = self.order[depth];
         let extent = self.loops[whole].extent.as_ref();
-        let even = extent.is_some_and(|extent| extent % factor == 0);
-        let extent = extent.map(|extent| extent.div_ceil(factor));
+        let length = extent.map(|extent| factor.of(extent));
+        let even = extent.zip(length.as_ref()).is_some_and(|(extent, length)| extent % length == 0);
+        let extent = extent.zip(length.as_ref()).map(|(extent, length)| extent.div_ceil(length));
         let outer = Loop { name: outer.into(), extent, ..self.loops[whole].clone() };
         let within = outer.within.iter().copied().chain((!even).then_some(next)).collect();
-        let inner = Loop {
-            name: inner.into(),
-            extent: even.then(|| factor.into()),
-            within,
-            ..outer.clone()
-        };
+        let inner =
+            Loop { name: inner.into(), extent: length.filter(|_| even), within, ..outer.clone() };
         self.reshapes.push(Reshape::Split { whole, factor, outer: next, inner: next + 1 });
         self.replace(depth..depth + 1, vec![outer, inner])
     }
@@ -298,7 +326,10 @@ impl Arrangement {
         let stage = &mut self.stages[position];
         match action {
             Action::Split { name, factor, outer, inner } => {
-                stage.split(name, *factor, outer, inner)
+                stage.split(name, Factor::Fixed(*factor), outer, inner)
+            }
+            Action::Divide { name, shares, outer, inner } => {
+                stage.split(name, Factor::Shares(*shares), outer, inner)
             }
             Action::Fuse { outer, inner, fused } => stage.fuse(outer, inner, fused),
             Action::Reorder(names) => stage.reorder(names),

@@ -10,7 +10,7 @@ mod nest;
 mod step;
 mod templates;
 
-pub use step::{Action, Schedule, Side, Site, Step, Variant};
+pub use step::{Action, Schedule, Shares, Side, Site, Step, Variant};
 pub use templates::template;
 
 use tensor_ir::{Buffer, BufferId, Index, Kernel, Machine, loops};

@@ -4,6 +4,7 @@ use crate::Error;
 use itertools::Itertools;
 use std::fmt::{self, Display, Formatter};
 use std::str::FromStr;
+use tensor_ir::Index;
 
 /// With no steps, each stage is computed whole, one after another, by plain nested loops: its own
 /// axes, then those of its reduction.
@@ -46,12 +47,37 @@ pub enum Side {
     Right,
 }
 
+/// As few equal shares as keep each to `most` iterations, rounded up to a multiple of `among`, but
+/// no more than give each `least`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Shares {
+    pub among: i64,
+    pub least: i64,
+    pub most: i64,
+}
+
+impl Shares {
+    /// The iterations in each share of `extent`.
+    pub fn length(self, extent: &Index) -> Index {
+        let count =
+            (extent.div_ceil(self.most * self.among) * self.among).lesser(extent / self.least);
+        extent.div_ceil(count.greater(1)).greater(1).lesser(self.most)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum Action {
     /// Makes two loops of one, the inner of `factor` iterations or, the last time, fewer.
     Split {
         name: String,
         factor: i64,
+        outer: String,
+        inner: String,
+    },
+    /// A split whose factor follows the extent, so that the outer loop has equal shares.
+    Divide {
+        name: String,
+        shares: Shares,
         outer: String,
         inner: String,
     },
@@ -82,8 +108,8 @@ pub enum Action {
     /// Copies a factor into a buffer that is laid out in the order in which the loops read it: in
     /// each iteration of a loop, or with no site all at once, which for constants is at compile time.
     Pack(Side, Option<Site>),
-    /// Fetches the packed right factor of a loop's next iteration during this one, `rate` elements
-    /// in each iteration of the reduction.
+    /// Fetches the packed right factor of a loop's next iteration during this one, evenly, but
+    /// at most `rate` elements in each iteration of the reduction.
     Prefetch {
         name: String,
         rate: i64,
@@ -95,6 +121,9 @@ impl Display for Action {
         match self {
             Self::Split { name, factor, outer, inner } => {
                 write!(f, "split {name} by {factor} into {outer} {inner}")
+            }
+            Self::Divide { name, shares: Shares { among, least, most }, outer, inner } => {
+                write!(f, "divide {name} among {among} by {least} to {most} into {outer} {inner}")
             }
             Self::Fuse { outer, inner, fused } => write!(f, "fuse {outer} {inner} into {fused}"),
             Self::Reorder(names) => write!(f, "reorder {}", names.join(" ")),
@@ -126,6 +155,11 @@ impl Action {
             ["split", name, "by", factor, "into", outer, inner] => {
                 let factor = factor.parse().ok()?;
                 Self::Split { name: name.into(), factor, outer: outer.into(), inner: inner.into() }
+            }
+            ["divide", name, "among", among, "by", least, "to", most, "into", outer, inner] => {
+                let [among, least, most] = [among, least, most].map(|number| number.parse().ok());
+                let shares = Shares { among: among?, least: least?, most: most? };
+                Self::Divide { name: name.into(), shares, outer: outer.into(), inner: inner.into() }
             }
             ["fuse", outer, inner, "into", fused] => {
                 Self::Fuse { outer: outer.into(), inner: inner.into(), fused: fused.into() }

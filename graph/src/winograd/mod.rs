@@ -91,15 +91,14 @@ pub(crate) fn rewrite(graph: &mut Graph, machine: &Machine, algorithms: Algorith
         let watching =
             padding.as_ref().and_then(|stage| bounded_by(graph, &stage.value)).unwrap_or(source);
         let padding = padding.filter(|_| watching != source);
-        if watched.insert(watching) {
-            watch(graph, watching);
-        }
+        let watcher = watched.insert(watching).then(|| watch(graph, watching));
         groups.extend(
             convolution
                 .rewrite(graph, id, &transforms, padding.as_ref())
                 .into_iter()
                 .map(|member| (member, id)),
         );
+        watcher.into_iter().for_each(|watcher| graph.precede(watcher, id));
     }
     groups
 }
@@ -121,7 +120,7 @@ fn bounded_by(graph: &Graph, value: &Expr) -> Option<BufferId> {
 }
 
 /// Adds a node that fails if an element of `source` is huge, infinite or NaN.
-fn watch(graph: &mut Graph, source: BufferId) {
+fn watch(graph: &mut Graph, source: BufferId) -> BufferId {
     let (value, order) = (graph.value(source), graph[source].result.order.clone());
     let shape = order.iter().map(|&dim| value.shape()[dim].clone()).collect_vec();
     let (slices, slice) = shape.split_at(shape.len().saturating_sub(2).max(shape.len() - 1).min(2));
@@ -138,7 +137,7 @@ fn watch(graph: &mut Graph, source: BufferId) {
         let safe = peak.lt(Expr::from(Scalar::from(GREATEST_INPUT)).bitcast(DType::I32));
         safe.select(&Expr::index(0), IMPRECISE).lookup(&1.into(), |_| Scalar::from(true).into())
     });
-    graph.push(DType::Bool, slices, Op::Compute(vec![stage], Form::Watch));
+    graph.push(DType::Bool, slices, Op::Compute(vec![stage], Form::Watch)).id
 }
 
 impl Convolution {

@@ -60,17 +60,17 @@ impl Domain {
             match reshape {
                 Reshape::Split { whole, factor, outer, inner } => {
                     let (extent, bound) = (extents[whole].clone(), most[whole].clone());
-                    let tile = add(
-                        extent.div_ceil(factor),
-                        bound.div_ceil(factor),
-                        &mut extents,
-                        &mut most,
-                    );
-                    let inner_bound = bound.numeric_range().1.min(factor);
+                    let ([among, least, longest], factor) = (factor.numbers(), factor.of(&extent));
+                    // Shares are no shorter than `least`, unless there is just one.
+                    let tiles = bound
+                        .div_ceil(least.min(longest))
+                        .lesser(bound.div_ceil(longest * among) * among);
+                    let tile = add(extent.div_ceil(&factor), tiles, &mut extents, &mut most);
+                    let inner_bound = bound.numeric_range().1.min(longest);
                     let rest = match () {
-                        () if &extent % factor == 0 => factor.into(),
-                        () if inner_bound < factor => extent.clone(),
-                        () => (&extent - tile * factor).lesser(factor),
+                        () if &extent % &factor == 0 => factor.clone(),
+                        () if inner_bound < factor.numeric_range().0 => extent.clone(),
+                        () => (&extent - tile * &factor).lesser(&factor),
                     };
                     let inner_bound = rest.as_constant().unwrap_or(inner_bound);
                     if rest.as_constant().is_none() && arranged.loops[inner].mode.is_expanded() {
@@ -133,6 +133,7 @@ impl Domain {
         for &reshape in arranged.reshapes.iter().rev() {
             match reshape {
                 Reshape::Split { whole: id, factor, outer, inner } => {
+                    let factor = &factor.of(&self.extents[id]);
                     bounds[id] = bounds[outer].clone().map(|[first, last]| {
                         let rest = || (&self.extents[id] - &last * factor).lesser(factor);
                         let part = bounds[inner].clone().filter(|_| first == last);
@@ -169,7 +170,8 @@ fn derive(reshapes: &[Reshape], extents: &[Index], vars: &[Var], values: &mut [O
             match reshape {
                 Reshape::Split { whole, factor, outer, inner } if values[whole].is_none() => {
                     let parts = values[outer].as_ref().zip(values[inner].as_ref());
-                    values[whole] = parts.map(|(outer, inner)| outer * factor + inner);
+                    let factor = || factor.of(&resolved(&extents[whole], vars, values));
+                    values[whole] = parts.map(|(outer, inner)| outer * factor() + inner);
                     progress |= values[whole].is_some();
                 }
                 Reshape::Fuse { outer, inner, whole } if values[outer].is_none() => {

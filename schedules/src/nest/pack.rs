@@ -39,11 +39,7 @@ impl Builder<'_> {
         if around.iter().any(|l| l.most == 0) {
             return;
         }
-        let dtype = match factor.kind() {
-            Kind::Load(buffer, _) => self.dtype(*buffer),
-            Kind::Cast(dtype, _) => *dtype,
-            _ => factor.dtype(),
-        };
+        let dtype = factor.stored_type(|buffer| self.dtype(buffer));
         let factor = Expr::guard(self.domains[&position].unlooped(), factor, 0.0);
         let mut loops: Vec<Loop> = Vec::new();
         for candidate in around.into_iter().rev() {
@@ -117,15 +113,15 @@ impl Builder<'_> {
 
         let panel = address
             .substitute(&|var| loops[ahead + 1..].iter().any(|l| l.var == *var).then(|| 0.into()));
-        let pass = count(&passing).lesser(width.div_ceil(rate) - 1);
-        let first = panel + &steps * width + (pass * steps + count(&reading)) * rate;
+        let is_settled = |l: &Loop| !inside.iter().any(|other| l.var.extent().mentions(&other.var));
+        let passes: Index =
+            passing.iter().map(|l| if is_settled(l) { l.var.extent() } else { &l.most }).product();
+        let step = width.div_ceil(&passes).lesser(rate);
+        let next = panel + &steps * width + (count(&passing) * steps + count(&reading)) * &step;
+        // A single pass has no time to spare, and would only get in the processor's own way.
+        let first = next * (passes - 1).greater(0).lesser(1);
         let line = CACHE_LINE as usize / self.dtype(*buffer).size();
-        Some((
-            innermost,
-            (0..rate)
-                .step_by(line)
-                .map(|offset| Nest::Prefetch(*buffer, &first + offset))
-                .collect(),
-        ))
+        let offsets = (0..step.numeric_range().1).step_by(line);
+        Some((innermost, offsets.map(|offset| Nest::Prefetch(*buffer, &first + offset)).collect()))
     }
 }

@@ -4,9 +4,9 @@
 //! panels. Rows, which only the left one depends on, are unrolled, and its elements are broadcast.
 
 use super::register_tile::{self, Tile};
-use super::sketch::{Axis, Sketch, TASKS_PER_THREAD, Usage, div_ceil, iterations};
+use super::sketch::{Axis, Sketch, Usage, div_ceil, iterations, knob};
 use super::{Block, Context};
-use crate::{Action, Side};
+use crate::{Action, Shares, Side};
 use tensor_ir::{Expr, Kernel, Role, Var};
 
 /// The multiply-adds below which a task is not worth handing out.
@@ -76,10 +76,11 @@ impl Loops {
         Self { batch, rows, columns, depth }
     }
 
-    /// The tile, and whether its rows run across the two innermost row axes. That costs some
-    /// address arithmetic, but leaves no short tile at the end of each row of an image.
-    fn tile(&self, sketch: &Sketch) -> (Tile, bool) {
-        let best = |rows, scattered| {
+    /// The tile for one of some `shares` of the rows, and whether it runs across the two innermost
+    /// row axes. That costs some address arithmetic, but leaves no short tile at the end of each
+    /// row of an image.
+    fn tile(&self, sketch: &Sketch, shares: i64) -> (Tile, bool) {
+        let best = |rows: Option<&Axis>, scattered| {
             register_tile::best(
                 sketch.machine,
                 rows,
@@ -88,8 +89,11 @@ impl Loops {
                 iterations(&self.depth),
             )
         };
-        let straight = best(self.rows.last(), false);
-        let [.., outer, inner] = &self.rows[..] else { return (straight, false) };
+        let share = |axis: &Axis| Axis { typical: div_ceil(axis.typical, shares), ..axis.clone() };
+        let [.., outer, inner] = &self.rows[..] else {
+            return (best(self.rows.last().map(share).as_ref(), false), false);
+        };
+        let (outer, straight) = (share(outer), best(Some(inner), false));
         let both = Axis {
             typical: outer.typical * inner.typical,
             fixed: outer.fixed && inner.fixed,
@@ -103,48 +107,94 @@ impl Loops {
     }
 }
 
+/// What a contraction reads, in bytes for each item of its batch.
+struct Traffic {
+    constant: bool,
+    /// Of one element of the right factor.
+    element: i64,
+    right: i64,
+    left: i64,
+}
+
+impl Traffic {
+    fn of(sketch: &Sketch, loops: &Loops) -> Self {
+        let factors = sketch.stage.factors().expect("it is a contraction");
+        let element = factors[1].stored_type(|id| sketch.kernel.buffer(id).dtype).size() as i64;
+        let left = sketch
+            .used(Usage::Factor(Side::Left))
+            .map(|r| sketch.kernel.buffer(r.buffer).elements().estimate());
+        Self {
+            constant: is_constant(sketch),
+            element,
+            right: iterations(&loops.depth).saturating_mul(loops.columns.typical * element),
+            left: div_ceil(left.max().unwrap_or(0).saturating_mul(4), iterations(&loops.batch))
+                .max(1),
+        }
+    }
+
+    /// The rows over which a thread takes long enough to hide the fetching of all the weights.
+    fn rows_to_hide(&self) -> i64 {
+        knob("HIDE", 8) * self.element
+    }
+}
+
 pub fn schedule(sketch: &mut Sketch, context: &Context) -> Option<Block> {
     let original = sketch.own();
     let mut loops = Loops::of(sketch);
-    let (tile, wraps) = loops.tile(sketch);
+    let traffic = Traffic::of(sketch, &loops);
     let (height, depth) = (iterations(&loops.rows), iterations(&loops.depth));
-    let (width, l2) = (tile.vectors * sketch.lanes(), sketch.machine.l2_bytes);
-    let constant = is_constant(sketch);
-    let element = sketch
-        .used(Usage::Factor(Side::Right))
-        .map(|r| sketch.kernel.buffer(r.buffer).dtype.size() as i64)
-        .max()
-        .unwrap_or(4);
-    let weights = depth.saturating_mul(loops.columns.typical * element);
-    let left = sketch
-        .used(Usage::Factor(Side::Left))
-        .map(|r| sketch.kernel.buffer(r.buffer).elements().estimate());
-    let activations = left.max().unwrap_or(0).saturating_mul(4) / iterations(&loops.batch);
+    let (threads, l2) = (sketch.machine.threads as i64, sketch.machine.l2_bytes);
 
-    // Threads take different rows or different panels, whichever leaves less for all to read.
-    let by_rows = constant && weights < activations;
-    let deep = depth.saturating_mul(width * element) > l2 / 4 && height > tile.rows;
+    // Threads that take different rows pass nothing between their caches from one kernel to the
+    // next, but each reads all the weights.
+    let by_rows = traffic.constant
+        && (traffic.right < traffic.left || height >= threads * traffic.rows_to_hide());
+    let (tile, wraps) = loops.tile(sketch, if by_rows && context.shares { threads } else { 1 });
+    let width = tile.vectors * sketch.lanes();
+    let slab = l2 / knob("SLAB", 4) / (width * traffic.element);
+    let deep = depth > slab && height > tile.rows;
     let (panels, lanes) = sketch.tile(&loops.columns, width, Action::Vectorize);
-    let panel_count = panels.as_ref().map_or(1, |panels| panels.typical);
+    let panels = Vec::from_iter(panels);
+    let hosts = by_rows && context.is_fed;
 
     let mut blocks = Vec::new();
     let mut block_extent = None;
     if context.shares && !loops.rows.is_empty() {
-        let others = iterations(&loops.batch) * if by_rows { 1 } else { panel_count };
-        let wanted =
-            if deep || !constant { 2 } else { TASKS_PER_THREAD } * sketch.machine.threads as i64;
-        let row_work = depth.saturating_mul(if by_rows { loops.columns.typical } else { width });
-        let rows = div_ceil(height, div_ceil(wanted, others)).max(LEAST_TASK / row_work);
-        let cached = if by_rows { (l2 / 4).saturating_mul(height) / activations } else { i64::MAX };
-        let most = if loops.rows.iter().all(|axis| axis.fixed) { i64::MAX } else { 64 * tile.rows };
-        (blocks, block_extent) =
-            block_rows(sketch, &mut loops.rows, rows.min(cached).min(most).max(1), tile, wraps);
+        let others = iterations(&loops.batch) * if hosts { 1 } else { iterations(&panels) };
+        let streams = traffic.right > l2 / 2 || !traffic.constant;
+        let wanted = threads * if deep || streams && by_rows { 1 } else { knob("TPT", 4) };
+        let row_work = depth.saturating_mul(if hosts { loops.columns.typical } else { width });
+        let least = div_ceil(LEAST_TASK, row_work);
+        let cached = (l2 / knob("ACACHE", 3)).saturating_mul(height) / traffic.left;
+        let cached = cached.max(if streams { 2 * traffic.rows_to_hide() } else { tile.rows });
+        if let [rows] = &loops.rows.clone()[..]
+            && !rows.fixed
+        {
+            let least =
+                least.max(if traffic.right > l2 / 8 { traffic.rows_to_hide() } else { tile.rows });
+            let most = cached.min(div_ceil(height * others, wanted)).max(2 * least);
+            let (outer, inner) = sketch.divide(
+                rows,
+                Shares {
+                    among: threads,
+                    least,
+                    most: if streams { cached.max(most) } else { most },
+                },
+            );
+            block_extent = Some((rows.var.clone(), inner.typical));
+            (blocks, loops.rows) = (vec![outer], vec![inner]);
+        } else {
+            let count = div_ceil(wanted, others).max(if by_rows { threads } else { 1 });
+            let size =
+                div_ceil(height, count).max(least).min(if by_rows { cached } else { i64::MAX });
+            (blocks, block_extent) = block_rows(sketch, &mut loops.rows, size.max(1), tile, wraps);
+        }
     }
     if wraps && let [.., outer, inner] = &loops.rows.clone()[..] {
         loops.rows.truncate(loops.rows.len() - 2);
         loops.rows.push(sketch.fuse(outer, inner));
     }
-    let mut tile_loops = vec![lanes];
+    let mut tile_loops = vec![lanes.clone()];
     if let Some(rows) = loops.rows.pop() {
         let (tiles, rows) = sketch.tile(&rows, tile.rows, Action::Unroll);
         loops.rows.extend(tiles);
@@ -152,48 +202,40 @@ pub fn schedule(sketch: &mut Sketch, context: &Context) -> Option<Block> {
     }
 
     // A panel that would crowd the cache is used a slab at a time.
-    let slabs =
-        if deep { slabs(sketch, &mut loops.depth, l2 / 4 / (width * element)) } else { Vec::new() };
-    let ahead = slabs
-        .last()
-        .or(panels.as_ref().filter(|_| panel_count > 1))
-        .or(loops.batch.last())
-        .cloned();
-    let panels = Vec::from_iter(panels);
-    let (shared, serial) = match by_rows {
-        true => ([&loops.batch[..], &blocks].concat(), panels.clone()),
-        false => ([&loops.batch[..], &panels, &blocks].concat(), Vec::new()),
+    let slabs = if deep { slabs(sketch, &mut loops.depth, slab) } else { Vec::new() };
+    let outer = match by_rows {
+        true => [&loops.batch[..], &blocks, &panels].concat(),
+        false => [&loops.batch[..], &panels, &blocks].concat(),
     };
+    let shared = &outer[..outer.len() - if hosts { panels.len() } else { 0 }];
     let work = [height, depth, loops.columns.typical, iterations(&loops.batch)]
         .into_iter()
         .fold(1, i64::saturating_mul);
-    let is_shared = context.shares && (work > LEAST_TASK || shared.iter().any(|axis| !axis.fixed));
-    if is_shared {
+    if context.shares && (work > LEAST_TASK || shared.iter().any(|axis| !axis.fixed)) {
         shared.iter().for_each(|axis| sketch.mark(Action::Parallel, axis));
     }
-    sketch
-        .reorder(&[&shared[..], &serial, &slabs, &loops.rows, &loops.depth, &tile_loops].concat());
+    sketch.reorder(&[&outer[..], &slabs, &loops.rows, &loops.depth, &tile_loops].concat());
 
-    let in_lanes = sketch
-        .used(Usage::Factor(Side::Right))
-        .all(|r| r.is_contiguous(&tile_loops[tile_loops.len() - 1]));
-    if constant {
+    if traffic.constant {
         sketch.push(Action::Pack(Side::Right, None));
-        if let Some(ahead) = ahead.filter(|_| weights > l2 / 16) {
-            let line = 64 / element;
-            let known = loops.rows.iter().chain(&blocks).all(|axis| axis.fixed);
-            let passes =
-                iterations(&loops.rows) * if by_rows || deep { 1 } else { iterations(&blocks) };
-            let rate = if known { div_ceil(width, passes) } else { line };
-            sketch.push(Action::Prefetch { name: ahead.var.to_string(), rate });
+        let ahead = loops.batch.iter().chain(&panels).chain(&slabs).rfind(|axis| axis.typical > 1);
+        if let Some(ahead) = ahead.filter(|_| {
+            traffic.right.saturating_mul(iterations(&loops.batch)) > l2 / 16 && knob("PF", 2) > 0
+        }) {
+            sketch.push(Action::Prefetch {
+                name: ahead.var.to_string(),
+                rate: knob("PF", 2) * 64 / traffic.element,
+            });
         }
-    } else if height >= ROWS_TO_PACK || !in_lanes {
+    } else if height >= ROWS_TO_PACK
+        || !sketch.used(Usage::Factor(Side::Right)).all(|r| r.is_contiguous(&lanes))
+    {
         let own = shared.last().map(|axis| sketch.site(axis));
         sketch.push(Action::Pack(Side::Right, context.pack_at.clone().or(own)));
     }
 
-    let last = blocks.last().filter(|_| by_rows && context.is_fed)?;
-    let extents = covered(&original, &block_extent?, &shared);
+    let last = blocks.last().filter(|_| hosts)?;
+    let extents = covered(&original, &block_extent?, shared);
     Some(Block { site: sketch.site(last), extents, pack_at: None })
 }
 
@@ -211,7 +253,8 @@ fn block_rows(
         (0..=innermost).rfind(|&n| iterations(&rows[n..]) > size || !rows[n].fixed).unwrap_or(0);
     let (axis, inside) = (rows[cut].clone(), iterations(&rows[cut + 1..]));
     // Blocks hold whole tiles where they can.
-    let unit = if cut == innermost {
+    let count = div_ceil(axis.typical * inside, size);
+    let unit = if cut == innermost && count > sketch.machine.threads as i64 {
         (1..=tile.rows).find(|n| n * inside % tile.rows == 0).unwrap_or(1)
     } else {
         1

@@ -15,7 +15,9 @@ pub fn schedule(sketch: &mut Sketch, context: &Context) {
     let mut inner = sketch.merge(Sketch::sorted(sketch.reduced(), &address));
 
     let lanes = sketch.lanes();
-    let contiguous = |axis: &Axis| sketch.terms().all(|r| !r.uses(axis) || r.is_contiguous(axis));
+    let contiguous = |axis: &Axis| {
+        sketch.terms().all(|r| !r.uses(axis) || r.is_contiguous(axis) || sketch.is_packed(r))
+    };
     let worthwhile = |axis: &Axis| axis.typical >= lanes / 2;
     if let Some(row) = inner.pop_if(|axis| contiguous(axis) && worthwhile(axis)) {
         let vectors = if row.fixed && row.typical >= 2 * VECTORS * lanes { VECTORS } else { 2 };
@@ -27,6 +29,12 @@ pub fn schedule(sketch: &mut Sketch, context: &Context) {
         let (tiles, vector) = sketch.tile(&columns, VECTORS * lanes, Action::Vectorize);
         outer.extend(tiles);
         inner.push(vector);
+    }
+    if sketch.terms().any(|r| {
+        sketch.is_packed(r)
+            && inner.last().is_some_and(|axis| r.uses(axis) && !r.is_contiguous(axis))
+    }) {
+        sketch.push(Action::Pack(crate::Side::Right, None));
     }
     map::finish(sketch, context, outer, inner);
 }

@@ -31,14 +31,14 @@ pub fn schedule(kernel: &Kernel, middle: usize, machine: &Machine) -> Vec<Step> 
     let mut outer = root.own()[..leading].to_vec();
     let columns = root.own().pop().expect("there are columns");
 
+    let threads = machine.threads as i64;
     let bytes = |stage: &Stage| {
         stage.axes[leading..].iter().map(|axis| axis.extent()).product::<Index>().estimate() * 4
     };
     let row_bytes = bytes(contraction) + bytes(&kernel.stages[middle - 1]);
     let weight_bytes = bytes(contraction) * contraction.reduced_axes()[0].extent().estimate();
     let rows = outer.last().map_or(1, |rows| rows.typical);
-    let by_rows =
-        rows >= ROWS_PER_THREAD * machine.threads as i64 || columns.typical <= 2 * root.lanes();
+    let by_rows = rows >= ROWS_PER_THREAD * threads || columns.typical <= 2 * root.lanes();
 
     let mut extents: Vec<_> = outer.iter().map(|axis| (axis.var.clone(), 1)).collect();
     let mut within = Vec::new();
@@ -51,10 +51,8 @@ pub fn schedule(kernel: &Kernel, middle: usize, machine: &Machine) -> Vec<Step> 
         };
         let most = (room / row_bytes / TILE_ROWS).clamp(2, 8) * TILE_ROWS;
         let length = match () {
-            () if !by_rows => 8 * TILE_ROWS,
-            () if axis.fixed && rows <= 2 * most * machine.threads as i64 => {
-                root.balanced(rows, most + 1)
-            }
+            () if !by_rows => most.max(rows),
+            () if axis.fixed && rows <= 2 * most * threads => root.balanced(rows, most + 1),
             () => most,
         };
         extents[leading - 1].1 = length.min(rows);
@@ -62,15 +60,23 @@ pub fn schedule(kernel: &Kernel, middle: usize, machine: &Machine) -> Vec<Step> 
         outer.push(blocks);
         within.push(block);
     }
+    let mut serial = Vec::new();
     if !by_rows {
-        let vectors = div_ceil(columns.typical, root.lanes() * machine.threads as i64)
-            .clamp(2, machine.registers() as i64 / 8 + 1)
-            / 2
-            * 2;
-        extents.push((columns.var.clone(), vectors * root.lanes()));
-        outer.insert(0, root.split(&columns, vectors * root.lanes()).0);
+        let widest = machine.registers() as i64 / 8 + 1;
+        let width = div_ceil(columns.typical, root.lanes() * threads).clamp(2, widest) / 2
+            * 2
+            * root.lanes();
+        extents.push((columns.var.clone(), width));
+        let (panels, _) = root.split(&columns, width);
+        let (shares, share) = root.split(&panels, div_ceil(panels.typical, threads));
+        outer.insert(0, shares);
+        serial.push(share);
     }
     outer.iter().for_each(|axis| root.mark(Action::Parallel, axis));
+    // Threads that share a block's columns each prepare its rows, which is cheaper than passing
+    // them from cache to cache.
+    let task = outer.last().map(|axis| root.site(axis));
+    outer.extend(serial);
     let block = outer.last().map(|axis| root.site(axis));
     outer.extend(within);
     let mut row = enter(&mut root, outer);
@@ -82,7 +88,7 @@ pub fn schedule(kernel: &Kernel, middle: usize, machine: &Machine) -> Vec<Step> 
         let is_host = position + 1 == middle;
         let site = match () {
             () if position == middle => block.clone(),
-            () if is_host => block.clone().filter(|_| by_rows),
+            () if is_host => task.clone(),
             () => row.clone(),
         };
         match &site {

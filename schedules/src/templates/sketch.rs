@@ -1,8 +1,8 @@
 //! A stage's loops and memory accesses, kept up to date as a template writes steps for it.
 
-use crate::{Action, Side, Site, Step};
+use crate::{Action, Shares, Side, Site, Step};
 use itertools::Itertools;
-use tensor_ir::{BufferId, Expr, Index, IndexOp, Kernel, Kind, Machine, Role, Var};
+use tensor_ir::{BufferId, Expr, Index, IndexOp, Kernel, Kind, Machine, Role, Stage, Var};
 
 #[derive(Clone, PartialEq)]
 pub struct Axis {
@@ -33,6 +33,7 @@ pub struct Reference {
 
 pub struct Sketch<'a> {
     pub kernel: &'a Kernel,
+    pub stage: &'a Stage,
     pub machine: &'a Machine,
     pub name: String,
     /// Outermost first.
@@ -116,6 +117,7 @@ impl<'a> Sketch<'a> {
         };
         Self {
             kernel,
+            stage,
             machine,
             name: kernel.stage_name(position),
             axes,
@@ -188,18 +190,35 @@ impl<'a> Sketch<'a> {
     }
 
     pub fn split(&mut self, axis: &Axis, factor: i64) -> (Axis, Axis) {
+        self.cut(axis, factor.into(), |name, outer, inner| Action::Split {
+            name,
+            factor,
+            outer,
+            inner,
+        })
+    }
+
+    pub fn divide(&mut self, axis: &Axis, shares: Shares) -> (Axis, Axis) {
+        let length = shares.length(axis.var.extent());
+        self.cut(axis, length, |name, outer, inner| Action::Divide { name, shares, outer, inner })
+    }
+
+    fn cut(
+        &mut self,
+        axis: &Axis,
+        length: Index,
+        action: impl FnOnce(String, String, String) -> Action,
+    ) -> (Axis, Axis) {
         let (name, extent) = (axis.var.name(), axis.var.extent());
         let part = |suffix, extent, typical| Axis {
             var: Var::below(&format!("{name}{suffix}"), extent),
             typical,
             ..axis.clone()
         };
-        let outer = part("o", extent.div_ceil(factor), div_ceil(axis.typical, factor));
-        let inner = part("i", factor.into(), axis.typical.min(factor));
-        let names = [&axis.var, &outer.var, &inner.var].map(|var| var.name().to_owned());
-        let [name, outer_name, inner_name] = names;
-        self.push(Action::Split { name, factor, outer: outer_name, inner: inner_name });
-        let value = Index::from(&outer.var) * factor + &inner.var;
+        let outer = part("o", extent.div_ceil(&length), div_ceil(axis.typical, length.estimate()));
+        let inner = part("i", length.clone(), axis.typical.min(length.estimate()));
+        self.push(action(name.into(), outer.var.to_string(), inner.var.to_string()));
+        let value = Index::from(&outer.var) * length + &inner.var;
         self.substitute(&|var| (*var == axis.var).then(|| value.clone()));
         let position = self.position(axis);
         self.axes.splice(position..=position, [outer.clone(), inner.clone()]);
@@ -388,6 +407,10 @@ pub const TASKS_PER_THREAD: i64 = 8;
 
 /// The operations on single elements below which a task is not worth handing out.
 pub const LEAST_TASK: i64 = 1 << 15;
+
+pub fn knob(name: &str, default: i64) -> i64 {
+    std::env::var(name).map_or(default, |v| v.parse().unwrap())
+} //KNOB
 
 pub fn div_ceil(a: i64, b: i64) -> i64 {
     (a - 1) / b.max(1) + 1

@@ -1,7 +1,7 @@
 //! Walking and rebuilding expressions. Each shared node is visited once.
 
 use super::{Expr, Kind};
-use crate::{Binary, BufferId, Index, Unary, Var};
+use crate::{Binary, BufferId, DType, Index, Unary, Var};
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::{SmallVec, smallvec};
 
@@ -67,6 +67,15 @@ impl Expr {
 
     pub fn loads(&self) -> impl Iterator<Item = (BufferId, &[Index])> {
         self.nodes().into_iter().filter_map(Self::as_load)
+    }
+
+    /// The narrowest type that is known to hold this value.
+    pub fn stored_type(&self, buffer_type: impl Fn(BufferId) -> DType) -> DType {
+        match self.kind() {
+            Kind::Load(buffer, _) => buffer_type(*buffer),
+            Kind::Cast(dtype, _) => *dtype,
+            _ => self.dtype(),
+        }
     }
 
     /// About how many instructions one evaluation takes, counting a reduction's term once.
