@@ -169,11 +169,14 @@ impl Factor {
 
     fn words(&self, graph: &mut Graph, op: Binary, summed: &[Summed], is_weight: bool) -> Words {
         let unit = self.source.dtype().is_float().then(|| self.unit(graph, summed, is_weight));
+        let scale = unit
+            .as_ref()
+            .map(|unit| graph.compute(DType::F32, unit.shape(), |at| unit.at(at).reciprocal()));
         let (count, mut shape) = (elements(op), self.source.shape().to_vec());
         let (length, bits) = (shape[self.channel].clone(), 32 / count);
         shape[self.channel] = length.div_ceil(count);
         let words = graph.compute(DType::I32, &shape, |at| {
-            let scale = unit.as_ref().map(|unit| unit.broadcast_at(at).reciprocal());
+            let scale = scale.as_ref().map(|scale| scale.broadcast_at(at));
             let fields = (0..count).map(|n| {
                 let mut index = at.to_vec();
                 index[self.channel] = &at[self.channel] + &shape[self.channel] * n;

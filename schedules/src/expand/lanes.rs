@@ -6,9 +6,13 @@
 use super::Expander;
 use super::builder::Scoped;
 use crate::nest::{Scope, Store};
+use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
 use tensor_ir::loops::{Access, Lanes, Op, Stmt, Type, Value};
 use tensor_ir::{Binary, BufferId, DType, Expr, Index, Kind, Var, legalize};
+
+/// How many vectors are worked on at once.
+const ABREAST: usize = 4;
 
 /// One vector of a vectorised loop.
 #[derive(Clone)]
@@ -106,25 +110,55 @@ impl Expander<'_> {
             };
             let (extent, width) = (this.extent(var), this.machine.lanes());
             let varying = &varying(&store.value, var);
-            for first in (0..extent.numeric_range().1.min(*most)).step_by(width) {
+            let vectors = (0..extent.numeric_range().1.min(*most)).step_by(width).map(|first| {
                 let active = Lanes { start: 0.into(), end: (&extent - first).lesser(width as i64) };
                 let narrow = |vector: Vector<'_>, condition| {
                     let active = vector.split(condition).expect("it is linear")[0].active.clone();
                     Vector { var, varying, first, active }
                 };
-                let vector = by_lane.iter().fold(Vector { var, varying, first, active }, narrow);
+                by_lane.iter().fold(Vector { var, varying, first, active }, narrow)
+            });
+            let vectors: Vec<_> = vectors.collect();
+            for (position, vector) in vectors.iter().enumerate() {
+                if by_lane.is_empty() && position % ABREAST == 0 {
+                    this.interleave(
+                        &store.value,
+                        &vectors[position..vectors.len().min(position + ABREAST)],
+                        memo,
+                    );
+                }
                 let needed =
                     if by_lane.is_empty() { Vec::new() } else { vec![vector.is_some_lane()] };
                 let mark = memo.values.mark();
                 this.only_if(needed, &mut |this| {
-                    let value = this.widened(&store.value, &vector, memo);
-                    this.write(store, &at, value, Some(&vector));
+                    let value = this.widened(&store.value, vector, memo);
+                    this.write(store, &at, value, Some(vector));
                 });
                 if !by_lane.is_empty() {
                     memo.values.rewind(mark);
                 }
             }
         });
+    }
+
+    /// Works out a long expression for several vectors an operation at a time, so that their
+    /// latencies overlap and they share each constant.
+    fn interleave(&mut self, expr: &Expr, vectors: &[Vector], memo: &mut Memo) {
+        let [any, _, ..] = vectors else { return };
+        let nodes: Vec<_> = expr.nodes().into_iter().filter(|node| any.has(node)).collect();
+        let is_plain = |node: &&Expr| {
+            !matches!(node.kind(), Kind::Guard { .. } | Kind::Lookup { .. })
+                && !any.is_scalar_work(node)
+        };
+        let arithmetic = || nodes.iter().filter(|node| !node.children().is_empty());
+        if arithmetic().count() >= 3 && nodes.iter().all(is_plain) {
+            for (node, vector) in arithmetic().cartesian_product(vectors) {
+                let value = self.value(node, Some(vector), memo);
+                if !node.is_shared() {
+                    memo.values.insert((node.id(), Some(vector.first)), value);
+                }
+            }
+        }
     }
 
     /// Resolves all of `index` but the lane variable.

@@ -4,7 +4,7 @@
 //! panels. Rows, which only the left one depends on, are unrolled, and its elements are broadcast.
 
 use super::register_tile::{self, Tile};
-use super::sketch::{Axis, Sketch, Usage, div_ceil, iterations, knob};
+use super::sketch::{Axis, Sketch, Usage, div_ceil, iterations};
 use super::{Block, Context};
 use crate::{Action, Shares, Side};
 use tensor_ir::{Expr, Kernel, Role, Var};
@@ -134,7 +134,7 @@ impl Traffic {
 
     /// The rows over which a thread takes long enough to hide the fetching of all the weights.
     fn rows_to_hide(&self) -> i64 {
-        knob("HIDE", 8) * self.element
+        8 * self.element
     }
 }
 
@@ -151,7 +151,7 @@ pub fn schedule(sketch: &mut Sketch, context: &Context) -> Option<Block> {
         && (traffic.right < traffic.left || height >= threads * traffic.rows_to_hide());
     let (tile, wraps) = loops.tile(sketch, if by_rows && context.shares { threads } else { 1 });
     let width = tile.vectors * sketch.lanes();
-    let slab = l2 / knob("SLAB", 4) / (width * traffic.element);
+    let slab = l2 / 4 / (width * traffic.element);
     let deep = depth > slab && height > tile.rows;
     let (panels, lanes) = sketch.tile(&loops.columns, width, Action::Vectorize);
     let panels = Vec::from_iter(panels);
@@ -162,10 +162,10 @@ pub fn schedule(sketch: &mut Sketch, context: &Context) -> Option<Block> {
     if context.shares && !loops.rows.is_empty() {
         let others = iterations(&loops.batch) * if hosts { 1 } else { iterations(&panels) };
         let streams = traffic.right > l2 / 2 || !traffic.constant;
-        let wanted = threads * if deep || streams && by_rows { 1 } else { knob("TPT", 4) };
+        let wanted = threads * if deep || streams && by_rows { 1 } else { 4 };
         let row_work = depth.saturating_mul(if hosts { loops.columns.typical } else { width });
         let least = div_ceil(LEAST_TASK, row_work);
-        let cached = (l2 / knob("ACACHE", 3)).saturating_mul(height) / traffic.left;
+        let cached = (l2 / 3).saturating_mul(height) / traffic.left;
         let cached = cached.max(if streams { 2 * traffic.rows_to_hide() } else { tile.rows });
         if let [rows] = &loops.rows.clone()[..]
             && !rows.fixed
@@ -219,12 +219,12 @@ pub fn schedule(sketch: &mut Sketch, context: &Context) -> Option<Block> {
     if traffic.constant {
         sketch.push(Action::Pack(Side::Right, None));
         let ahead = loops.batch.iter().chain(&panels).chain(&slabs).rfind(|axis| axis.typical > 1);
-        if let Some(ahead) = ahead.filter(|_| {
-            traffic.right.saturating_mul(iterations(&loops.batch)) > l2 / 16 && knob("PF", 2) > 0
-        }) {
+        if let Some(ahead) =
+            ahead.filter(|_| traffic.right.saturating_mul(iterations(&loops.batch)) > l2 / 16)
+        {
             sketch.push(Action::Prefetch {
                 name: ahead.var.to_string(),
-                rate: knob("PF", 2) * 64 / traffic.element,
+                rate: 2 * 64 / traffic.element,
             });
         }
     } else if height >= ROWS_TO_PACK

@@ -408,10 +408,6 @@ pub const TASKS_PER_THREAD: i64 = 8;
 /// The operations on single elements below which a task is not worth handing out.
 pub const LEAST_TASK: i64 = 1 << 15;
 
-pub fn knob(name: &str, default: i64) -> i64 {
-    std::env::var(name).map_or(default, |v| v.parse().unwrap())
-} //KNOB
-
 pub fn div_ceil(a: i64, b: i64) -> i64 {
     (a - 1) / b.max(1) + 1
 }

@@ -8,6 +8,9 @@ use super::{Block, Context, map};
 use crate::Action;
 use tensor_ir::{Kind, Stage};
 
+/// The rows from which making the overlap twice costs less than passing channels between threads.
+const ROWS_PER_THREAD: i64 = 14;
+
 /// The most taps along a row that are unrolled.
 const MOST_TAPS: i64 = 7;
 
@@ -105,6 +108,10 @@ fn block_sizes(sketch: &Sketch, channels: &Axis, rows: &Axis, row: &Axis) -> (i6
         div_ceil(window, iterations(&[channels.clone(), rows.clone(), row.clone()]));
     let row_bytes = row.typical * inputs_per_output * width * lanes * 4;
     let mut blocks = div_ceil(rows.typical * row_bytes, sketch.machine.l2_bytes / 3);
+    // Threads keep to their own rows, as in the kernels around this one, unless rows are few.
+    if rows.typical >= ROWS_PER_THREAD * threads {
+        blocks = div_ceil(blocks, threads) * threads;
+    }
     while (blocks * div_ceil(vectors, width)) % threads != 0
         && blocks * div_ceil(vectors, width) < 4 * threads
     {

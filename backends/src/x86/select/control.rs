@@ -10,11 +10,14 @@ use crate::x86::tables;
 use iced_x86::Code;
 use regalloc2::VReg;
 use tensor_ir::loops::{Local, Stmt, Value};
-use tensor_ir::{Binary, Index, Var};
+use tensor_ir::{Binary, Index, Machine, Var};
 
 /// How many registers of a class an innermost loop may keep for copies of what it only reads.
 const GENERAL_COPIES: usize = 12;
 const VECTOR_COPIES: usize = 4;
+
+/// From this many statements for each result of a loop, what follows it needs registers of its own.
+const LONG_EPILOGUE: usize = 8;
 
 /// Steps up to this cannot overflow when the loop's end is multiplied by them.
 const SMALL_STEP: i64 = 1 << 16;
@@ -154,6 +157,20 @@ impl<'f> Selector<'f> {
             }
         }
         self.blocks.append(&mut blocks);
+    }
+
+    /// Continues with copies of the vectors that a loop has carried, if they are many and much is done with them. Then the
+    /// allocator can spill them where the code that follows needs room, rather than in the loop.
+    pub(super) fn detach_results(&mut self, body: &[Stmt], after: &[Stmt]) {
+        let carried = Contents::of(&[body]).set;
+        let is_crowded = carried.len() > Machine::new(self.isa, 1).registers() / 2
+            && after.len() > LONG_EPILOGUE * carried.len();
+        for local in carried.into_iter().filter(|_| is_crowded) {
+            let item = self.locals[local.0 as usize];
+            let reg = self.reg(item);
+            let copy = self.compute(self.code(tables::load(reg.width)), reg.width, &[reg.into()]);
+            self.locals[local.0 as usize] = Item::new(item.ty, copy);
+        }
     }
 
     pub(super) fn branch(&mut self, inside: &[Index], arms: [&'f [Stmt]; 2]) -> Result<()> {

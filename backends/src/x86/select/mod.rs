@@ -27,7 +27,7 @@ use rustc_hash::FxHashMap;
 use scope::{Key, Placed, Scope};
 use smallvec::SmallVec;
 use tensor_ir::loops::{Function, Op, Stmt, Type, Value};
-use tensor_ir::{Isa, Machine, Var};
+use tensor_ir::{Binary, Isa, Machine, Var};
 use usage::Usage;
 
 type Result<T> = std::result::Result<T, Error>;
@@ -94,9 +94,37 @@ fn unsupported(what: impl std::fmt::Debug, ty: Type) -> Error {
     Error::Unsupported(format!("{what:?} on {} lanes of {}", ty.lanes, ty.dtype))
 }
 
+/// The operands of arithmetic that reads them at once, and from registers if it can.
+fn vector_operands(statement: &Stmt) -> SmallVec<[Value; 3]> {
+    match statement {
+        Stmt::Let(_, Op::Binary(op, ..)) if *op > Binary::Xor => SmallVec::new(),
+        Stmt::Let(_, op @ (Op::Binary(..) | Op::Fma(..))) => op.operands(),
+        _ => SmallVec::new(),
+    }
+}
+
 impl<'f> Selector<'f> {
     fn statements(&mut self, statements: &'f [Stmt]) -> Result<()> {
-        statements.iter().try_for_each(|statement| self.statement(statement))
+        let mut held = Vec::new();
+        for (position, statement) in statements.iter().enumerate() {
+            // A constant that the next operation needs too is loaded once for all of their run.
+            let wanted = statements.get(position + 1).map(vector_operands).unwrap_or_default();
+            for value in vector_operands(statement).into_iter().filter(|v| wanted.contains(v)) {
+                let item = self.values[value.0 as usize];
+                if matches!(item.form, Form::Constant(_)) && item.ty.lanes > 1 {
+                    held.push((value, item));
+                    self.values[value.0 as usize] = Item::new(item.ty, self.reg(item));
+                }
+            }
+            self.statement(statement)?;
+            if let Stmt::For { body, .. } = statement {
+                self.detach_results(body, &statements[position + 1..]);
+            }
+            for (value, constant) in held.extract_if(.., |(value, _)| !wanted.contains(value)) {
+                self.values[value.0 as usize] = constant;
+            }
+        }
+        Ok(())
     }
 
     fn statement(&mut self, statement: &'f Stmt) -> Result<()> {
