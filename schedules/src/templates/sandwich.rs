@@ -2,9 +2,10 @@
 //! Winograd convolution. The contraction takes a block of rows, and the maps take one at a time.
 
 use super::sketch::{Axis, Sketch, div_ceil};
-use super::{Context, block_extents, schedule_stage};
+use super::{Context, block_extents, feeders, schedule_stage};
 use crate::{Action, Site, Step};
-use tensor_ir::{Index, Kernel, Machine, Role, Stage};
+use itertools::Itertools;
+use tensor_ir::{Index, Kernel, Machine, Role, Stage, Var};
 
 /// The rows that a thread must have before they are worth reading all the weights for.
 const ROWS_PER_THREAD: i64 = 18;
@@ -19,14 +20,34 @@ pub fn filling(kernel: &Kernel) -> Option<usize> {
     let [_, right] = kernel.stages[position].contraction()?;
     let weighted = right.loads().all(|(id, _)| kernel.buffer(id).role == Role::Constant);
     let after = &kernel.stages[position + 1..];
-    (weighted && position > 0 && !after.is_empty() && !after.iter().any(reduces))
+    let between = position > 0 && !after.is_empty() && !after.iter().any(reduces);
+    (weighted && between && is_chain(kernel, row_axes(&kernel.stages[position])))
         .then_some(position)
+}
+
+/// The leading axes of a contraction, along which its weights stay the same.
+fn row_axes(contraction: &Stage) -> &[Var] {
+    let weights = contraction.factors().expect("it is a contraction")[1];
+    &contraction.axes[..contraction.axes.iter().take_while(|axis| !weights.mentions(axis)).count()]
+}
+
+/// Whether each stage has these `rows` and some columns, and feeds only the next.
+fn is_chain(kernel: &Kernel, rows: &[Var]) -> bool {
+    let has_rows = |stage: &Stage| {
+        let alike = |(own, row): (&Var, &Var)| own.extent() == row.extent();
+        stage.axes.len() > rows.len() && stage.axes.iter().zip(rows).all(alike)
+    };
+    let follows = |(before, stage): (&Stage, &Stage)| {
+        stage.loads().all(|(id, _)| id == before.buffer || kernel.buffer(id).role != Role::Internal)
+    };
+    feeders(kernel).len() + 1 == kernel.stages.len()
+        && kernel.stages.iter().all(has_rows)
+        && kernel.stages.iter().tuple_windows().all(follows)
 }
 
 pub fn schedule(kernel: &Kernel, middle: usize, machine: &Machine) -> Vec<Step> {
     let (contraction, last) = (&kernel.stages[middle], kernel.stages.len() - 1);
-    let weights = contraction.factors().expect("it is a contraction")[1];
-    let leading = contraction.axes.iter().take_while(|axis| !weights.mentions(axis)).count();
+    let leading = row_axes(contraction).len();
     let mut root = Sketch::new(kernel, last, &[], machine);
     let mut outer = root.own()[..leading].to_vec();
     let columns = root.own().pop().expect("there are columns");

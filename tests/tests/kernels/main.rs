@@ -86,6 +86,11 @@ fn check(
     let mut statements = 0;
     for function in lowered.phases.iter().map(|phase| &phase.function) {
         function.verify(machine).map_err(|error| error.to_string())?;
+        assert!(
+            function.scratch.estimate() < 1 << 28,
+            "the scratch memory is {}",
+            function.scratch
+        );
         statements += work(&function.body) * function.task.extent().estimate();
     }
     let code = (kernel, &lowered);

@@ -1,0 +1,90 @@
+//! Protects speed without a clock: models fuse to few kernels, and hot loops hold what they should.
+
+use itertools::Itertools;
+use models::Source;
+use std::num::NonZeroUsize;
+use tensor_ir::Isa;
+use tilewright::{Options, Stage, Target};
+
+/// With the size of their vector registers, and the accumulators that keep their multipliers busy.
+const X86: [(Target, Isa, &str, usize); 2] =
+    [(Target::X86V4, Isa::Avx512, "zmm", 16), (Target::X86V3, Isa::Avx2, "ymm", 12)];
+
+fn inspect(model: &str, target: Target, stage: Stage) -> String {
+    let options = Options { target, threads: NonZeroUsize::new(2), ..Options::default() };
+    model.parse::<Source>().unwrap().open().unwrap().model.inspect(&options, stage).unwrap()
+}
+
+/// For each launch, the names of the nodes whose work it does.
+fn launches(model: &str) -> Vec<String> {
+    let plan = inspect(model, Target::Host, Stage::Fused);
+    let launches = plan.lines().filter(|line| line.contains(" = k"));
+    launches.map(|line| line.split_once('#').unwrap().1.into()).collect()
+}
+
+/// The instructions of each loop that has no other inside it.
+fn innermost_loops(listing: &str) -> Vec<Vec<&str>> {
+    let hex = |text: &str| usize::from_str_radix(text.trim_start_matches("0x"), 16).ok();
+    let (mut loops, mut straight) = (Vec::new(), Vec::new());
+    for line in listing.lines() {
+        let parts = line.trim().split_once("  ");
+        let Some((offset, text)) = parts.and_then(|(at, text)| Some((hex(at)?, text))) else {
+            straight.clear();
+            continue;
+        };
+        straight.push((offset, text));
+        let target = text.rsplit(' ').next().and_then(hex).filter(|_| text.starts_with('j'));
+        if let Some(start) = target.filter(|&target| target <= offset) {
+            if straight[0].0 <= start {
+                loops.push(straight.iter().filter(|(at, _)| *at >= start).map(|l| l.1).collect());
+            }
+            straight.clear();
+        }
+    }
+    loops
+}
+
+#[test]
+fn operators_that_are_spelled_as_several_nodes_are_one_kernel() {
+    for model in ["op:attention", "op:layernorm", "op:rmsnorm", "op:softmax"] {
+        assert_eq!(launches(model).len(), 1, "{model}");
+    }
+}
+
+#[test]
+fn networks_fuse_to_few_kernels() {
+    // A Winograd convolution has two more: one arranges its weights, and one watches its input.
+    for (model, most) in [("resnet18", 50), ("mobilenetv2", 38), ("bert", 57)] {
+        let launches = launches(model);
+        assert!(launches.len() <= most, "{model}: {launches:#?}");
+        let alone = |map: &str, nodes: &str| {
+            nodes.contains(map) && !nodes.contains("conv_") && !nodes.contains("matmul_")
+        };
+        for (map, nodes) in
+            ["relu_", "clip_", "erf_", "softmax_"].iter().cartesian_product(&launches)
+        {
+            assert!(!alone(map, nodes), "{model} has a kernel for only {nodes}");
+        }
+    }
+}
+
+#[test]
+fn the_hot_loop_of_a_contraction_is_multiply_adds_and_never_spills() {
+    let models = [
+        "op:matmul,m=128,k=384,n=1536",
+        "op:conv,c=64,h=56,w=56,m=64,k=3",
+        "op:conv,c=64,h=56,w=56,m=128,k=3,stride=2",
+    ];
+    let available = X86.into_iter().filter(|(_, isa, ..)| isa.is_available());
+    for (model, (target, _, register, least)) in models.into_iter().cartesian_product(available) {
+        let listing = inspect(model, target, Stage::Code);
+        let is_fma = |text: &&&str| text.starts_with("vfmadd") && text.contains(register);
+        let fmas = |body: &Vec<&str>| body.iter().filter(is_fma).count();
+        let stores = |body: &Vec<&str>| body.iter().any(|text| text.contains("], "));
+        let loops = innermost_loops(&listing).into_iter().filter(|body| !stores(body));
+        let hot = loops.max_by_key(fmas).unwrap();
+        let context = format!("{model} on {target}:\n{}", hot.join("\n"));
+        assert!(fmas(&hot) >= least && hot.len() <= 2 * fmas(&hot) + 4, "{context}");
+        assert!(!hot.iter().any(|text| text.contains("rsp")), "{context}");
+    }
+}
