@@ -9,17 +9,19 @@ pub fn of_stage(stage: &Stage) -> Index {
     iterations(&stage.axes)
         * match stage.value.reduction().map(Expr::kind) {
             Some(Kind::Reduce { op, axes, term }) => {
-                iterations(axes) * if *op == Binary::Add && is_product(term) { 2 } else { 1 }
+                iterations(axes) * if *op == Binary::Add { (2 * products(term)).max(1) } else { 1 }
             }
             _ => 1.into(),
         }
 }
 
-fn is_product(term: &Expr) -> bool {
+fn products(term: &Expr) -> i64 {
     match term.kind() {
-        Kind::Binary(op, ..) => *op == Binary::Mul,
-        Kind::Guard { then: inner, .. } | Kind::Lookup { body: inner, .. } => is_product(inner),
-        _ => false,
+        Kind::Binary(Binary::Mul, ..) => 1,
+        Kind::Binary(Binary::Dot2, ..) => 2,
+        Kind::Binary(Binary::Dot4, ..) => 4,
+        Kind::Guard { then: inner, .. } | Kind::Lookup { body: inner, .. } => products(inner),
+        _ => 0,
     }
 }
 

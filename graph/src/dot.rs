@@ -115,7 +115,9 @@ fn instruction(
         (Some(DType::U8 | DType::I8), Some(DType::U8 | DType::I8)) => Some(Binary::Dot2),
         _ => {
             let wide = width.min(channel.extent().estimate()) >= LEAST_WIDTH;
-            let allowed = algorithms == Algorithms::I16 && left.dtype() == DType::F32;
+            let allowed = algorithms == Algorithms::I16
+                && left.dtype() == DType::F32
+                && right.loads().count() == 1;
             (allowed && wide && !winograd::suits(graph, id, machine, algorithms))
                 .then_some(Binary::Dot2)
         }

@@ -60,6 +60,8 @@ pub enum Form {
     Transpose(Vec<usize>),
     /// A small integer tensor whose elements are known in terms of the sizes.
     Sizes(Vec<Index>),
+    /// Made to be read as it lies, so it is stored whole and row-major.
+    Table,
     /// Runs only for the sake of the lookup in it, which may fail.
     Watch,
 }
@@ -219,13 +221,14 @@ impl Graph {
         live
     }
 
-    /// For each node, whether something other than a kernel sees it, so that it must be stored
-    /// whole and row-major.
+    /// For each node, whether it must be stored whole and row-major, as it must if something
+    /// other than a kernel sees it.
     pub(crate) fn exposed(&self) -> Vec<bool> {
         let computed = |id| matches!(self[id].op, Op::Compute(..));
+        let is_table = |id| matches!(self[id].op, Op::Compute(_, Form::Table));
         let ids = (0..self.dag.node_count()).map(BufferId);
         let mut exposed: Vec<_> =
-            ids.map(|id| !computed(id) || !self.users(id).all(computed)).collect();
+            ids.map(|id| !computed(id) || is_table(id) || !self.users(id).all(computed)).collect();
         self.outputs.iter().for_each(|(_, id)| exposed[id.0] = true);
         exposed
     }

@@ -96,7 +96,8 @@ fn merge(graph: &mut Graph, id: BufferId, home: &Home) {
     let working = home.parts.iter().rev().filter(|(_, _, value)| !is_view(value));
     let labels = working.flat_map(|(node, ..)| &graph[*node].labels).chain(&graph[id].labels);
     graph[id].labels = labels.unique().cloned().collect();
-    graph.redefine(id, Op::Compute(stages, Form::General));
+    let is_table = matches!(graph[id].op, Op::Compute(_, Form::Table));
+    graph.redefine(id, Op::Compute(stages, if is_table { Form::Table } else { Form::General }));
 }
 
 /// Whether computing `value` costs no more than loading it.

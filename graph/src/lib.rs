@@ -5,6 +5,7 @@
 //! that expression, and every later decision is made from the shape, never from an operator's name.
 
 mod build;
+mod codes;
 mod dot;
 mod fold;
 mod graph;
@@ -41,6 +42,7 @@ impl Graph {
     pub fn lower(mut self, machine: &Machine, algorithms: Algorithms) -> Plan<Kernel> {
         rewrite::simplify_chains(&mut self);
         inline::inline(&mut self);
+        codes::keep_codes(&mut self, machine);
         if dot::rewrite(&mut self, machine, algorithms) {
             inline::inline(&mut self);
         }

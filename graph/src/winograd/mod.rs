@@ -236,12 +236,14 @@ impl Convolution {
             .estimate() as f64;
         let points = transforms.iter().map(|transform| transform.size() as f64).product::<f64>();
         let multiplying = tiles * points * depth * outputs / 2.0;
-        let fetching = points * depth * width * 4.0 / BYTES_PER_CYCLE;
+        // Threads cannot share out the weights of only a few columns.
+        let readers = if outputs <= 2.0 { machine.threads.min(2) as f64 } else { 1.0 };
+        let fetching = readers * points * depth * width * 4.0 / BYTES_PER_CYCLE;
         let passes = transforms.iter().filter(|transform| transform.outputs > 1).count() as f64;
         let transforming = tiles
             * points
             * (inputs + outputs)
-            * if passes > 0.0 { 2.0 + 1.5 * passes } else { 0.0 };
+            * if passes > 0.0 { 2.5 + 2.5 * passes } else { 0.0 };
         multiplying.max(fetching) + 0.3 * multiplying.min(fetching) + transforming
     }
 

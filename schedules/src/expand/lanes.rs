@@ -9,7 +9,7 @@ use crate::nest::{Scope, Store};
 use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
 use tensor_ir::loops::{Access, Lanes, Op, Stmt, Type, Value};
-use tensor_ir::{Binary, BufferId, DType, Expr, Index, Kind, Var, legalize};
+use tensor_ir::{Binary, BufferId, DType, Expr, Index, Kind, Scalar, Var, legalize};
 
 /// How many vectors are worked on at once.
 const ABREAST: usize = 4;
@@ -219,10 +219,19 @@ impl Expander<'_> {
         self.out.push(Stmt::Lookup { var: bound, position, extent });
     }
 
+    /// The value of `expr` if it is a constant, or an index that unrolling has made one.
+    fn constant(&self, expr: &Expr) -> Option<Scalar> {
+        match expr.kind() {
+            Kind::Index(index) => self.resolve(index).as_constant().map(Scalar::from),
+            Kind::Cast(dtype, index) => Some(self.constant(index)?.cast(*dtype)),
+            _ => expr.as_constant(),
+        }
+    }
+
     /// `expr` as a vector, even if it is the same in every lane.
     fn widened(&mut self, expr: &Expr, vector: &Vector, memo: &mut Memo) -> Value {
         let ty = self.vector_type(expr.dtype());
-        if let Some(constant) = expr.as_constant() {
+        if let Some(constant) = self.constant(expr).filter(|_| !vector.has(expr)) {
             return self.out.compute(Op::Const(constant), ty);
         }
         let value = self.value(expr, Some(vector), memo);

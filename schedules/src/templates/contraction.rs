@@ -7,7 +7,7 @@ use super::register_tile::{self, Tile};
 use super::sketch::{Axis, Sketch, Usage, div_ceil, iterations};
 use super::{Block, Context};
 use crate::{Action, Shares, Side};
-use tensor_ir::{Expr, Kernel, Role, Var};
+use tensor_ir::{BufferId, DType, Expr, Kernel, Role, Stage, Var};
 
 /// The multiply-adds below which a task is not worth handing out.
 const LEAST_TASK: i64 = 1 << 16;
@@ -34,6 +34,16 @@ fn is_constant(sketch: &Sketch) -> bool {
         .all(|reference| sketch.role(reference) == Role::Constant)
 }
 
+/// Whether a contraction makes floats of integer weights, which are better left small.
+pub fn has_codes(kernel: &Kernel, stage: &Stage) -> bool {
+    let is_word = |(id, _): (BufferId, _)| {
+        kernel.buffer(id).role == Role::Constant && kernel.buffer(id).dtype == DType::I32
+    };
+    stage
+        .contraction()
+        .is_some_and(|[_, right]| right.dtype().is_float() && right.loads().any(is_word))
+}
+
 /// Whether there are columns, and dot products along the reduction would not do better.
 pub fn fits(sketch: &Sketch) -> bool {
     let Some(columns) = exclusive(sketch, Side::Right).pop() else { return false };
@@ -51,8 +61,9 @@ pub fn single_row_size(kernel: &Kernel) -> Option<Var> {
         || kernel.stages.iter().filter_map(|stage| Some((stage, stage.contraction()?)));
     let weighted =
         |right: &Expr| right.loads().all(|(id, _)| kernel.buffer(id).role == Role::Constant);
-    let (stage, [_, right]) =
-        contractions().next().filter(|_| contractions().all(|(_, [_, right])| !weighted(right)))?;
+    let (stage, [_, right]) = contractions().next().filter(|_| {
+        contractions().all(|(stage, [_, right])| !weighted(right) || has_codes(kernel, stage))
+    })?;
     let size = stage.axes.iter().rfind(|axis| !right.mentions(axis))?.extent().as_var()?;
     let is_small_too = |axis: &Var| right.mentions(axis) && axis.extent().as_var() == Some(size);
     (!stage.axes.iter().any(is_small_too)).then(|| size.clone())
@@ -141,6 +152,7 @@ impl Traffic {
 pub fn schedule(sketch: &mut Sketch, context: &Context) -> Option<Block> {
     let original = sketch.own();
     let mut loops = Loops::of(sketch);
+    let is_coded = sketch.has_codes;
     let traffic = Traffic::of(sketch, &loops);
     let (height, depth) = (iterations(&loops.rows), iterations(&loops.depth));
     let (threads, l2) = (sketch.machine.threads as i64, sketch.machine.l2_bytes);
@@ -148,6 +160,7 @@ pub fn schedule(sketch: &mut Sketch, context: &Context) -> Option<Block> {
     // Threads that take different rows pass nothing between their caches from one kernel to the
     // next, but each reads all the weights.
     let by_rows = traffic.constant
+        && !is_coded
         && (traffic.right < traffic.left || height >= threads * traffic.rows_to_hide());
     let (tile, wraps) = loops.tile(sketch, if by_rows && context.shares { threads } else { 1 });
     let width = tile.vectors * sketch.lanes();
@@ -159,10 +172,11 @@ pub fn schedule(sketch: &mut Sketch, context: &Context) -> Option<Block> {
 
     let mut blocks = Vec::new();
     let mut block_extent = None;
-    if context.shares && !loops.rows.is_empty() {
+    let has_tasks = is_coded && iterations(&loops.batch) >= threads;
+    if context.shares && !loops.rows.is_empty() && !has_tasks {
         let others = iterations(&loops.batch) * if hosts { 1 } else { iterations(&panels) };
         let streams = traffic.right > l2 / 2 || !traffic.constant;
-        let wanted = threads * if deep || streams && by_rows { 1 } else { 4 };
+        let wanted = threads * if deep || is_coded || streams && by_rows { 1 } else { 4 };
         let row_work = depth.saturating_mul(if hosts { loops.columns.typical } else { width });
         let least = div_ceil(LEAST_TASK, row_work);
         let cached = (l2 / 3).saturating_mul(height) / traffic.left;
@@ -216,7 +230,18 @@ pub fn schedule(sketch: &mut Sketch, context: &Context) -> Option<Block> {
     }
     sketch.reorder(&[&outer[..], &slabs, &loops.rows, &loops.depth, &tile_loops].concat());
 
-    if traffic.constant {
+    if is_coded && height <= tile.rows {
+        // Each weight is used once, so it is widened in registers, a word at a time.
+        loops
+            .depth
+            .last()
+            .into_iter()
+            .filter(|axis| axis.typical <= 16)
+            .for_each(|axis| sketch.mark(Action::Unroll, axis));
+    } else if is_coded {
+        let site = slabs.last().or(outer.last()).map(|axis| sketch.site(axis));
+        site.into_iter().for_each(|site| sketch.push(Action::Pack(Side::Right, Some(site))));
+    } else if traffic.constant {
         sketch.push(Action::Pack(Side::Right, None));
         let ahead = loops.batch.iter().chain(&panels).chain(&slabs).rfind(|axis| axis.typical > 1);
         if let Some(ahead) =

@@ -45,6 +45,8 @@ pub struct Sketch<'a> {
     numbers: Vec<Index>,
     /// About how many operations the innermost loop has.
     pub weight: i64,
+    /// Whether the right factor is widened from integers, which are never packed ahead of time.
+    pub has_codes: bool,
     pub steps: Vec<Step>,
 }
 
@@ -128,6 +130,7 @@ impl<'a> Sketch<'a> {
                 .collect(),
             numbers: indices(|kind| matches!(kind, Kind::Index(_))).cloned().collect(),
             weight: stage.value.reduction().unwrap_or(&stage.value).cost(),
+            has_codes: super::contraction::has_codes(kernel, stage),
             steps: Vec::new(),
         }
     }
@@ -306,7 +309,9 @@ impl<'a> Sketch<'a> {
 
     /// Whether a reference is to weights that will be laid out to suit the loops.
     pub fn is_packed(&self, reference: &Reference) -> bool {
-        reference.usage == Usage::Factor(Side::Right) && self.role(reference) == Role::Constant
+        reference.usage == Usage::Factor(Side::Right)
+            && self.role(reference) == Role::Constant
+            && !self.has_codes
     }
 
     /// Fuses neighbours among `axes` wherever that is free, and returns what is left.
