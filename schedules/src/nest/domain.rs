@@ -1,5 +1,6 @@
 //! A stage's loops over the part of it that is needed, and the bounds that follow from them.
 
+use super::MOST_EXPANDED;
 use crate::arrange::{Arranged, Mode, Reshape};
 use tensor_ir::{Index, Var};
 
@@ -72,11 +73,15 @@ impl Domain {
                         () if inner_bound < factor.numeric_range().0 => extent.clone(),
                         () => (&extent - tile * &factor).lesser(&factor),
                     };
-                    let inner_bound = rest.as_constant().unwrap_or(inner_bound);
+                    // Buffers are sized by the bound, and a long loop may be far from reaching it.
+                    let inner_bound = match rest.as_constant() {
+                        None if longest > MOST_EXPANDED => bound.lesser(longest),
+                        known => known.unwrap_or(inner_bound).into(),
+                    };
                     if rest.as_constant().is_none() && arranged.loops[inner].mode.is_expanded() {
                         cuts[outer].push(extent / factor);
                     }
-                    add(rest, inner_bound.into(), &mut extents, &mut most);
+                    add(rest, inner_bound, &mut extents, &mut most);
                 }
                 Reshape::Fuse { outer, inner, .. } => {
                     let (extent, bound) =

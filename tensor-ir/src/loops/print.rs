@@ -1,4 +1,4 @@
-//! The text form of the loop IR. Values are `v0`, `v1` and so on, and locals `r0`, `r1`.
+//! The text form of the loop IR. Values are `v0`, `v1` and so on, and locals `a0`, `a1`.
 
 use super::{Access, Function, Lanes, Local, Memory, Op, Place, Stmt, Type, Value};
 use itertools::Itertools;
@@ -111,7 +111,7 @@ impl Display for Value {
 
 impl Display for Local {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        write!(f, "r{}", self.0)
+        write!(f, "a{}", self.0)
     }
 }
 

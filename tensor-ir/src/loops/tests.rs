@@ -69,13 +69,13 @@ function row_sums(n, width), parallel task < n, 64 bytes of scratch:
   v0: int64 = rows[task]
   let row = v0 in 0..2
   v1: float32x8 = 0.0
-  r0 = v1
+  a0 = v1
   for k in 0..((width + 7)/8):
     v2: float32x8 = table[width*row + 8*k; lanes 0..width - 8*k]
-    v3: float32x8 = r0
+    v3: float32x8 = a0
     v4: float32x8 = add v2, v3
-    r0 = v4
-  v5: float32x8 = r0
+    a0 = v4
+  v5: float32x8 = a0
   v6: float32 = fold add v5
   sums[task] = v6
 ";

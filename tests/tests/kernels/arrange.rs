@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 use rand::prelude::*;
-use schedules::{Action, Schedule, Side, Site, Step};
+use schedules::{Action, Schedule, Shares, Side, Site, Step};
 use tensor_ir::{Kernel, Var};
 
 #[derive(Clone)]
@@ -93,9 +93,17 @@ impl Arranger<'_> {
         let factor = *factors.choose(self.rng).unwrap();
         let whole = self.loops[depth].clone();
         let part = |suffix, most| Loop { name: format!("{}{suffix}", whole.name), most, ..whole };
-        let parts = [part("o", (whole.most - 1) / factor + 1), part("i", whole.most.min(factor))];
-        let [outer, inner] = parts.clone().map(|l| l.name);
-        if self.attempt(Action::Split { name: whole.name, factor, outer, inner }) {
+        let mut parts =
+            [part("o", (whole.most - 1) / factor + 1), part("i", whole.most.min(factor))];
+        let (name, [outer, inner]) = (whole.name.clone(), parts.clone().map(|l| l.name));
+        let action = if self.rng.random_bool(0.15) {
+            let (among, least) = (self.rng.random_range(1..4), self.rng.random_range(1..=factor));
+            parts[0].most = (whole.most - 1) / least + 1;
+            Action::Divide { name, shares: Shares { among, least, most: factor }, outer, inner }
+        } else {
+            Action::Split { name, factor, outer, inner }
+        };
+        if self.attempt(action) {
             self.loops.splice(depth..=depth, parts);
         }
     }
