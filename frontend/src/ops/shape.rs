@@ -22,9 +22,10 @@ fn shape(g: &mut Builder, n: &Node) -> Result<Value> {
     Ok(g.sizes(DType::I64, &[(sizes.len() as i64).into()], sizes.to_vec()))
 }
 
-/// One entry of a target shape: `size` elements, or as many as are left where `open` is one.
+/// One entry of a target shape. Where `open` is one, the entry is what the others leave over, and
+/// its `factor` is one.
 struct Entry {
-    size: Index,
+    factor: Index,
     open: Index,
 }
 
@@ -38,9 +39,15 @@ fn reshape(g: &mut Builder, n: &Node) -> Result<Value> {
         reshape_entry(g, given, copied, open == 0)
     };
     let entries: Vec<_> = target.iter().enumerate().map(entry).try_collect()?;
-    let left =
-        x.elements() / entries.iter().map(|entry| &entry.size + &entry.open).product::<Index>();
-    let shape = entries.iter().map(|entry| &entry.size + &entry.open * &left).collect_vec();
+    let factors = entries.iter().map(|entry| entry.factor.clone()).collect_vec();
+    sizes::check_limits(&factors)?;
+    let left = x.elements() / factors.iter().product::<Index>();
+    let size = |Entry { factor, open }| match open.as_constant() {
+        Some(0) => factor,
+        Some(_) => left.clone(),
+        None => g.data_size(Expr::guard([open - 1], Expr::index(&left), Expr::index(factor))),
+    };
+    let shape = entries.into_iter().map(size).collect_vec();
     g.require_shape(&shape)?;
     let message = "a reshape changes the number of elements";
     g.require_equal(&x.elements(), &shape.iter().product(), message)?;
@@ -54,16 +61,17 @@ fn reshape_entry(
     copied: Option<&Index>,
     may_be_open: bool,
 ) -> Result<Entry> {
-    let closed = |size: &Index| Ok(Entry { size: size.clone(), open: 0.into() });
+    let closed = |size: &Index| Ok(Entry { factor: size.clone(), open: 0.into() });
     match copied {
-        _ if *given == -1 => Ok(Entry { size: 0.into(), open: 1.into() }),
+        _ if *given == -1 => Ok(Entry { factor: 1.into(), open: 1.into() }),
         Some(copied) if *given == 0 || given == copied => closed(copied),
         _ if may_be_open && g.is_from_data(given) && !given.is_non_negative() => {
             let given = sizes::tamed(given.clone());
             g.require(&given + 1, "a size is negative", std::slice::from_ref(&given))?;
-            let (size, open) = (given.greater(0), (-&given).greater(0));
-            let is_zero = -(&size + &open).lesser(1) + 1;
-            Ok(Entry { size: copied.map_or(size.clone(), |copied| is_zero * copied + size), open })
+            let (number, zero) =
+                (Expr::index(&given), Expr::index(copied.cloned().unwrap_or_default()));
+            let factor = g.data_size(number.equals(0).select(&zero, number.abs()));
+            Ok(Entry { factor, open: (-given).greater(0) })
         }
         // A computed zero copies too, which an import with pinned shapes gets right.
         Some(_) if !g.is_from_data(given) => {
