@@ -19,9 +19,10 @@ fn exact_type(tensor: &Tensor, machine: &Machine) -> Option<DType> {
         tensor.bytes().chunks(4096).all(exact)
     };
     let is_half = |bits: u32| {
-        let magnitude = f32::from_bits(bits).abs();
-        let subnormal = magnitude * 16_777_216.0;
-        bits.trailing_zeros() >= 13 && magnitude <= 65_504.0 && subnormal == subnormal.trunc()
+        // Near one half, an f32 has the same step as the least f16, so only multiples of it survive.
+        let small = f32::from_bits(bits).abs().min(0.25);
+        let in_range = f32::from_bits(bits).abs() <= 65_504.0;
+        (bits & 0x1fff == 0) & in_range & (small + 0.5 - 0.5 == small)
     };
     match () {
         () if tensor.dtype() != DType::F32 => None,

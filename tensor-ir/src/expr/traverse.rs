@@ -5,6 +5,29 @@ use crate::{Binary, BufferId, DType, Index, Unary, Var};
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::{SmallVec, smallvec};
 
+/// Most expressions have no more nodes than this.
+const FEW_NODES: usize = 16;
+
+/// A set of nodes that allocates nothing while it is small.
+#[derive(Default)]
+struct Seen {
+    first: SmallVec<[usize; FEW_NODES]>,
+    rest: FxHashSet<usize>,
+}
+
+impl Seen {
+    fn insert(&mut self, id: usize) -> bool {
+        if self.first.contains(&id) {
+            false
+        } else if self.first.len() < FEW_NODES {
+            self.first.push(id);
+            true
+        } else {
+            self.rest.insert(id)
+        }
+    }
+}
+
 impl Expr {
     pub fn children(&self) -> SmallVec<[&Self; 3]> {
         match self.kind() {
@@ -43,15 +66,19 @@ impl Expr {
 
     /// As [`Self::nodes`], but not below those that `is_leaf`.
     pub fn nodes_above(&self, is_leaf: fn(&Kind) -> bool) -> Vec<&Self> {
-        let (mut nodes, mut seen) = (Vec::new(), FxHashSet::default());
+        let mut nodes = Vec::with_capacity(FEW_NODES);
+        let mut seen = Seen::default();
         let mut pending: SmallVec<[_; 16]> = smallvec![(self, false)];
         while let Some((node, expanded)) = pending.pop() {
             if expanded {
                 nodes.push(node);
             } else if !node.is_shared() || seen.insert(node.id()) {
-                pending.push((node, true));
-                if !is_leaf(node.kind()) {
-                    pending.extend(node.children().into_iter().rev().map(|child| (child, false)));
+                let children = node.children();
+                if children.is_empty() || is_leaf(node.kind()) {
+                    nodes.push(node);
+                } else {
+                    pending.push((node, true));
+                    children.iter().rev().for_each(|&child| pending.push((child, false)));
                 }
             }
         }
@@ -141,8 +168,10 @@ impl Expr {
 
     /// Rebuilds from the leaves up, passing each rebuilt node through `rule`.
     pub fn rewrite(&self, mut rule: impl FnMut(Self) -> Self) -> Self {
+        let nodes = self.nodes();
         let mut done = FxHashMap::<usize, Self>::default();
-        for node in self.nodes() {
+        done.reserve(nodes.len());
+        for node in nodes {
             let rebuilt = rule(node.map_children(|child| done[&child.id()].clone()));
             done.insert(node.id(), rebuilt);
         }

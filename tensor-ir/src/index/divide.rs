@@ -46,9 +46,11 @@ impl Index {
 
     /// Finds `whole` and `rest` with `self == whole * divisor + rest`.
     fn divide_terms(&self, divisor: &Self) -> (Self, Self) {
+        if let Some(divisor) = divisor.as_constant() {
+            return self.divide_terms_by(divisor);
+        }
         let leading = divisor.terms().iter().max_by_key(|term| term.factors.len());
-        let (coefficient, factors) =
-            leading.map_or((divisor.offset, &[][..]), |term| (term.coefficient, &term.factors));
+        let &Term { coefficient, ref factors } = leading.expect("the divisor is not constant");
         let divide = |term: &Term| {
             let mut left: SmallVec<_> = term.factors.clone();
             for factor in factors {
@@ -57,12 +59,21 @@ impl Index {
             (term.coefficient.checked_rem(coefficient)? == 0)
                 .then(|| Self::monomial(term.coefficient / coefficient, left))
         };
-        let mut whole: Self = self.terms().iter().filter_map(divide).sum();
-        if leading.is_none() {
-            whole = whole + self.offset.div_euclid(coefficient);
-        }
+        let whole: Self = self.terms().iter().filter_map(divide).sum();
         let rest = self - &whole * divisor;
         (whole, rest)
+    }
+
+    /// As [`Self::divide_terms`], for a positive constant.
+    fn divide_terms_by(&self, divisor: i64) -> (Self, Self) {
+        let divides = |term: &&Term| term.coefficient % divisor == 0;
+        let (quotient, offset) = (self.offset.div_euclid(divisor), self.offset.rem_euclid(divisor));
+        if !self.terms().iter().any(|term| divides(&term)) {
+            return (quotient.into(), Self { offset, ..self.clone() });
+        }
+        let divide = |term: &Term| Term { coefficient: term.coefficient / divisor, ..term.clone() };
+        let whole = Self::from_terms(self.terms().iter().filter(divides).map(divide), quotient);
+        (whole, Self::from_terms(self.terms().iter().filter(|t| !divides(t)).cloned(), offset))
     }
 
     /// The quotient, if it is the same over the whole range of `self`.
@@ -83,13 +94,16 @@ impl Index {
         let divisor = divisor.as_constant()?;
         let factors = self.terms().iter().map(|term| gcd(term.coefficient, divisor));
         factors.filter(|&factor| factor > 1 && factor < divisor).find_map(|factor| {
-            let (high, low) = self.divide_terms(&factor.into());
+            let (high, low) = self.divide_terms_by(factor);
             (low.fixed_quotient(&factor.into()) == Some(0)).then_some((factor, high, low))
         })
     }
 
     /// Puts `x / n * n + x % n` back together as `x`, wherever that leaves fewer operations.
     pub fn recombined(&self) -> Self {
+        if !self.atoms().any(|atom| matches!(atom, Atom::Op(IndexOp::Mod, _))) {
+            return self.clone();
+        }
         let expanded = self.map_atoms(&|atom| match atom {
             Atom::Op(IndexOp::Mod, pair) => Some(&pair[0] - &pair[0] / &pair[1] * &pair[1]),
             _ => None,

@@ -4,6 +4,7 @@
 //! maximum of other polynomials. It is always in canonical form, so `==` decides most equalities.
 //! Each variable carries its range, so simplification needs no context.
 
+mod arithmetic;
 mod divide;
 mod print;
 mod range;
@@ -11,9 +12,9 @@ mod range;
 use smallvec::SmallVec;
 use std::cmp::Ordering;
 use std::hash::{Hash, Hasher};
+use std::iter;
 use std::sync::Arc;
 use std::sync::atomic::{self, AtomicU64};
-use std::{iter, ops};
 
 /// An integer unknown: a size, a loop counter or an index read from data.
 /// Two variables are equal only if they come from one constructor call.
@@ -171,26 +172,12 @@ impl Atom {
 }
 
 impl Index {
-    /// The canonical sum of `terms` and `offset`.
-    pub fn from_terms(terms: impl IntoIterator<Item = Term>, offset: i64) -> Self {
-        let mut terms: SmallVec<[Term; 8]> = terms.into_iter().collect();
-        terms.sort_unstable_by(|a, b| a.factors.cmp(&b.factors));
-        terms.dedup_by(|next, kept| {
-            let alike = next.factors == kept.factors;
-            if alike {
-                kept.coefficient = kept.coefficient.saturating_add(next.coefficient);
-            }
-            alike
-        });
-        terms.retain(|term| term.coefficient != 0);
-        Self { terms: (!terms.is_empty()).then(|| terms.into_iter().collect()), offset }
-    }
-
     fn monomial(coefficient: i64, factors: SmallVec<[Atom; 2]>) -> Self {
         if factors.is_empty() {
             return coefficient.into();
         }
-        Self::from_terms([Term { factors, coefficient }], 0)
+        let terms = (coefficient != 0).then(|| Arc::from([Term { factors, coefficient }]));
+        Self { terms, offset: 0 }
     }
 
     fn opaque(op: IndexOp, a: Self, b: Self) -> Self {
@@ -283,6 +270,10 @@ impl Index {
     fn cofactor(&self, atom: &Atom) -> Option<Self> {
         let mut sum = Self::default();
         for term in self.terms().iter().filter(|term| term.factors.contains(atom)) {
+            if term.factors.len() == 1 {
+                sum = sum + term.coefficient;
+                continue;
+            }
             let rest: SmallVec<_> = term.factors.iter().filter(|&f| f != atom).cloned().collect();
             if rest.len() + 1 != term.factors.len() {
                 return None;
@@ -313,42 +304,6 @@ impl Index {
                 }
             }
         })
-    }
-
-    /// Replaces the atoms for which `replace` answers. `None` means that it never did.
-    fn map_atoms(&self, replace: &dyn Fn(&Atom) -> Option<Self>) -> Option<Self> {
-        let mut terms = SmallVec::<[Term; 8]>::new();
-        let (mut offset, mut changed) = (self.offset, false);
-        for term in self.terms() {
-            let mut kept = SmallVec::new();
-            let mut product: Option<Self> = None;
-            for atom in &term.factors {
-                match replace(atom) {
-                    Some(new) => product = Some(product.map_or_else(|| new.clone(), |p| p * &new)),
-                    None => kept.push(atom.clone()),
-                }
-            }
-            changed |= product.is_some();
-            let kept = Term { factors: kept, coefficient: term.coefficient };
-            offset = offset.saturating_add(product.unwrap_or(1.into()).expand(&kept, &mut terms));
-        }
-        changed.then(|| Self::from_terms(terms, offset))
-    }
-
-    /// Appends the terms of `self * by`, where `by` may have no factors, and returns its constant.
-    fn expand(&self, by: &Term, terms: &mut SmallVec<[Term; 8]>) -> i64 {
-        terms.extend(self.terms().iter().map(|term| {
-            let mut factors = term.factors.clone();
-            factors.extend(by.factors.iter().cloned());
-            factors.sort_unstable();
-            Term { factors, coefficient: term.coefficient.saturating_mul(by.coefficient) }
-        }));
-        let coefficient = self.offset.saturating_mul(by.coefficient);
-        if by.factors.is_empty() {
-            return coefficient;
-        }
-        terms.push(Term { factors: by.factors.clone(), coefficient });
-        0
     }
 
     /// The value when each variable has the value that `value` gives.
@@ -386,34 +341,6 @@ impl Index {
         index[outermost] = rest;
         index
     }
-
-    fn plus(&self, other: &Self) -> Self {
-        let offset = self.offset.saturating_add(other.offset);
-        match (&self.terms, &other.terms) {
-            (terms, None) | (None, terms) => Self { terms: terms.clone(), offset },
-            _ => Self::from_terms(self.terms().iter().chain(other.terms()).cloned(), offset),
-        }
-    }
-
-    fn minus(&self, other: &Self) -> Self {
-        self.plus(&-other)
-    }
-
-    fn times(&self, other: &Self) -> Self {
-        match (self.as_constant(), other.as_constant()) {
-            (Some(a), Some(b)) => return a.saturating_mul(b).into(),
-            (Some(1), _) => return other.clone(),
-            (_, Some(1)) => return self.clone(),
-            _ => {}
-        }
-        let mut terms = SmallVec::new();
-        for term in other.terms() {
-            self.expand(term, &mut terms);
-        }
-        let constant = Term { factors: SmallVec::new(), coefficient: other.offset };
-        let offset = self.expand(&constant, &mut terms);
-        Self::from_terms(terms, offset)
-    }
 }
 
 impl From<i64> for Index {
@@ -444,55 +371,5 @@ impl From<&Index> for Index {
 impl PartialEq<i64> for Index {
     fn eq(&self, other: &i64) -> bool {
         self.as_constant() == Some(*other)
-    }
-}
-
-macro_rules! operators {
-    ($($trait:ident $method:ident $call:ident;)*) => {$(
-        impl<T: Into<Index>> ops::$trait<T> for Index {
-            type Output = Index;
-            fn $method(self, other: T) -> Index {
-                self.$call(&other.into())
-            }
-        }
-        impl<T: Into<Index>> ops::$trait<T> for &Index {
-            type Output = Index;
-            fn $method(self, other: T) -> Index {
-                self.$call(&other.into())
-            }
-        }
-    )*};
-}
-operators! {
-    Add add plus;
-    Sub sub minus;
-    Mul mul times;
-    Div div quotient;
-    Rem rem remainder;
-}
-
-impl ops::Neg for &Index {
-    type Output = Index;
-    fn neg(self) -> Index {
-        self.times(&Index::from(-1))
-    }
-}
-
-impl ops::Neg for Index {
-    type Output = Index;
-    fn neg(self) -> Index {
-        -&self
-    }
-}
-
-impl<T: Into<Index>> iter::Sum<T> for Index {
-    fn sum<I: Iterator<Item = T>>(items: I) -> Self {
-        items.fold(0.into(), |sum, item| sum + item)
-    }
-}
-
-impl<T: Into<Index>> iter::Product<T> for Index {
-    fn product<I: Iterator<Item = T>>(items: I) -> Self {
-        items.fold(1.into(), |product, item| product * item)
     }
 }

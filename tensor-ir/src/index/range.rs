@@ -28,11 +28,14 @@ impl Atom {
     }
 
     /// Orders atoms so that each comes after those in terms of which it is bounded.
-    fn rank(&self) -> (Option<Var>, usize) {
-        let mut newest = None;
-        let index = Index::from(self.clone());
-        index.for_each_var(|var| newest = newest.take().max(Some(var.clone())));
-        (newest, index.op_count())
+    fn rank(&self) -> (u64, usize) {
+        match self {
+            Self::Var(var) => (var.0.id, 0),
+            Self::Op(_, operands) => {
+                let inner = operands.iter().flat_map(Index::atoms).map(Self::rank);
+                inner.fold((0, 1), |(newest, ops), (id, more)| (newest.max(id), ops + more))
+            }
+        }
     }
 }
 
@@ -41,6 +44,9 @@ fn multiply(a: Range, b: Range) -> Range {
         product if product == -i64::MAX => i64::MIN,
         product => product,
     };
+    if a.0 >= 0 && b.0 >= 0 {
+        return (a.0.saturating_mul(b.0), a.1.saturating_mul(b.1));
+    }
     let corners = [product(a.0, b.0), product(a.0, b.1), product(a.1, b.0), product(a.1, b.1)];
     corners.iter().fold((i64::MAX, i64::MIN), |(low, high), &x| (low.min(x), high.max(x)))
 }
@@ -63,7 +69,7 @@ impl Index {
     }
 
     pub fn is_negative(&self) -> bool {
-        (-self - 1).is_non_negative()
+        self.numeric_range().0 < 0 && (-self - 1).is_non_negative()
     }
 
     pub fn is_at_most(&self, other: &Self) -> bool {
@@ -90,7 +96,8 @@ impl Index {
         if !rising && !holds(-&slope) {
             return false;
         }
-        let rest = self - &slope * atom.clone();
+        let others = self.terms().iter().filter(|term| !term.factors.contains(atom));
+        let rest = Self::from_terms(others.cloned(), self.offset);
         let holds_at = |value: &Self| holds(&rest + &slope * value);
         match atom {
             Atom::Var(var) if rising => holds_at(&var.0.least.into()),
