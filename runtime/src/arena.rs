@@ -62,6 +62,10 @@ impl Arena {
         self.block.address() + self.slots[slot].start
     }
 
+    pub fn block(&self) -> &Block {
+        &self.block
+    }
+
     /// Makes room for `needs`, each a slot and a number of bytes, and keeps the contents of the slots
     /// in `live`. Changes nothing if memory is refused.
     pub fn fit(

@@ -2,22 +2,12 @@
 
 #![allow(unsafe_code)]
 
+use crate::pages::{HUGE_PAGE, WORTH_A_HUGE_PAGE};
 use memmap2::MmapMut;
 use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
 
 pub const CACHE_LINE: usize = 64;
-pub const HUGE_PAGE: usize = 2 << 20;
-
-/// From this size up, clearing one huge page is cheaper than faulting in small ones.
-const WORTH_A_HUGE_PAGE: usize = 256 << 10;
-
-/// Up to this size the allocator recycles what was freed, which costs no page faults at all.
-const RECYCLED: usize = 32 << 20;
-
-/// What no cache holds streams from small pages within a few percent as fast. And in a virtual machine
-/// that returns free huge pages to its host, touching them first is five times slower.
-const BEYOND_CACHES: usize = 32 << 20;
 
 #[derive(Clone, Copy)]
 #[repr(align(64))]
@@ -43,34 +33,22 @@ impl Default for Block {
 }
 
 impl Block {
-    /// Memory that will be used many times.
+    /// Memory that will be used many times. It shares no huge page with anything else.
     pub fn lasting(len: usize) -> Option<Self> {
-        if len < WORTH_A_HUGE_PAGE { Self::on_heap(len) } else { Self::in_huge_pages(len) }
+        if len < WORTH_A_HUGE_PAGE { Self::passing(len) } else { Self::mapped(len) }
     }
 
-    /// Memory that is written once, and read from end to end by every run.
-    pub fn streamed(len: usize) -> Option<Self> {
-        if len < BEYOND_CACHES { Self::lasting(len) } else { Self::on_heap(len) }
-    }
-
-    /// Memory that will be used once and freed.
+    /// Memory that will be used once and freed. The allocator recycles it, which saves page faults.
     pub fn passing(len: usize) -> Option<Self> {
-        if len < RECYCLED { Self::on_heap(len) } else { Self::in_huge_pages(len) }
-    }
-
-    fn on_heap(len: usize) -> Option<Self> {
         let mut heap = Vec::new();
         heap.try_reserve_exact(len.checked_add(CACHE_LINE)?).ok()?;
         let start = align(heap.as_mut_ptr(), CACHE_LINE)?;
         Some(Self { start, len, _heap: heap, _pages: None })
     }
 
-    fn in_huge_pages(len: usize) -> Option<Self> {
+    fn mapped(len: usize) -> Option<Self> {
         let mapped = len.checked_next_multiple_of(HUGE_PAGE)?.checked_add(HUGE_PAGE)?;
         let mut pages = MmapMut::map_anon(mapped).ok()?;
-        // Only advice: a system without huge pages gives small ones.
-        #[cfg(target_os = "linux")]
-        let _ = pages.advise(memmap2::Advice::HugePage);
         let start = align(pages.as_mut_ptr(), HUGE_PAGE)?;
         Some(Self { start, len, _heap: Vec::new(), _pages: Some(pages) })
     }
@@ -121,7 +99,7 @@ mod tests {
     #[test]
     fn impossible_blocks_are_refused() {
         assert!(Block::lasting(1 << 60).is_none());
-        assert!(Block::streamed(usize::MAX).is_none());
+        assert!(Block::lasting(usize::MAX).is_none());
         assert!(Block::passing(usize::MAX).is_none());
     }
 }

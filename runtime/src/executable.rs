@@ -1,13 +1,22 @@
 //! The runtime's front: a plan that any number of threads can run at once.
 
+use crate::block::CACHE_LINE;
 use crate::crew::Crew;
-use crate::frame::{Context, Frame};
+use crate::frame::{Context, Frame, Queue};
 use crate::output::{Destination, Owned};
 use crate::program::Program;
-use crate::{Error, Pool, Routine};
+use crate::{Error, Pool, Routine, pages};
+use itertools::Itertools;
+use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 use tensor_ir::{DType, Plan, Tensor, View, ViewMut};
+
+/// After this many runs in the same memory, it is worth moving into huge pages.
+const RUNS_BEFORE_PROMOTION: usize = 4;
+
+/// Weights that no cache holds stream from small pages within a few percent as fast.
+const BEYOND_CACHES: usize = 32 << 20;
 
 /// The cost of one launch.
 #[derive(Clone, Debug)]
@@ -30,7 +39,43 @@ pub struct Executable {
     program: Program,
     pool: Pool,
     /// The workspaces that no run is using. There are as many as have ever run at once.
-    idle: Mutex<Vec<(Frame, Context)>>,
+    idle: Mutex<Vec<Workspace>>,
+}
+
+/// All that one run writes to, but for its outputs.
+struct Workspace {
+    frame: Frame,
+    context: Context,
+    /// Where the arena and the scratch memory are, and for how many runs they have been there.
+    memory: [Range<usize>; 2],
+    runs: usize,
+}
+
+impl Workspace {
+    fn new(program: &Program, pool: &Pool) -> Self {
+        let context = Context { crew: Crew::new(pool), queue: Queue::default(), times: None };
+        Self { frame: Frame::new(program), context, memory: Default::default(), runs: 0 }
+    }
+
+    /// Counts a run that has ended.
+    fn age(&mut self, program: &Program) {
+        let memory = [self.frame.arena(), self.context.crew.scratch()].map(|b| pages::addresses(b));
+        self.runs = if memory == self.memory { self.runs.saturating_add(1) } else { 1 };
+        self.memory = memory;
+        if self.runs == RUNS_BEFORE_PROMOTION {
+            let cached = weights(program).filter(|weights| weights.len() < BEYOND_CACHES);
+            cached.chain(self.memory.clone()).for_each(pages::promote);
+        }
+    }
+}
+
+/// The stretches of memory that a program's constants fill.
+fn weights(program: &Program) -> impl Iterator<Item = Range<usize>> {
+    let constants = program.tensors.iter().filter_map(|tensor| tensor.info.constant.as_ref());
+    let pieces = constants.map(|constant| pages::addresses(constant.bytes()));
+    pieces.sorted_by_key(|piece| (piece.start, piece.end)).coalesce(|low, high| {
+        if high.start < low.end + CACHE_LINE { Ok(low.start..high.end) } else { Err((low, high)) }
+    })
 }
 
 impl Executable {
@@ -71,20 +116,18 @@ impl Executable {
         times: Option<Vec<KernelTime>>,
     ) -> Result<Option<Vec<KernelTime>>, Error> {
         let workspace = self.idle().pop();
-        let (mut frame, mut context) = workspace.unwrap_or_else(|| {
-            let context =
-                Context { crew: Crew::new(&self.pool), arguments: Vec::new(), times: None };
-            (Frame::new(&self.program), context)
-        });
+        let mut workspace = workspace.unwrap_or_else(|| Workspace::new(&self.program, &self.pool));
+        let Workspace { frame, context, .. } = &mut workspace;
         context.times = times;
-        let outcome = frame.run(&self.program, &mut context, &[], inputs, outputs);
+        let outcome = frame.run(&self.program, context, &[], inputs, outputs);
         context.crew.dismiss();
         let times = context.times.take();
-        self.idle().push((frame, context));
+        workspace.age(&self.program);
+        self.idle().push(workspace);
         outcome.map(|()| times)
     }
 
-    fn idle(&self) -> MutexGuard<'_, Vec<(Frame, Context)>> {
+    fn idle(&self) -> MutexGuard<'_, Vec<Workspace>> {
         self.idle.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

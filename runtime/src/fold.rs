@@ -7,7 +7,8 @@
 #![allow(unsafe_code)]
 
 use crate::arena::lay_out;
-use crate::block::{Block, CACHE_LINE, HUGE_PAGE};
+use crate::block::{Block, CACHE_LINE};
+use crate::pages::{self, HUGE_PAGE};
 use crate::sizes::measure;
 use crate::{Error, Routine, Shaped};
 use bytes::Bytes;
@@ -45,7 +46,7 @@ pub fn fold_constants(plan: Plan, copied: &Copied) -> Result<Plan, Error> {
 
     let sizes: Vec<usize> = kept.iter().map(|id| bytes(&tensors[id.0])).try_collect()?;
     let (places, total) = lay_out(sizes.iter().copied());
-    let mut block = Block::streamed(total).ok_or_else(|| {
+    let mut block = Block::lasting(total).ok_or_else(|| {
         refused(&tensors[kept[sizes.iter().position_max().unwrap_or_default()].0])
     })?;
     let mut rest = &mut *block;
@@ -205,8 +206,9 @@ fn jobs<'a>(
 impl Job<'_> {
     fn run(mut self, tensors: &[TensorInfo], copied: &Copied) -> Result<(), Error> {
         if let Some((source, destination)) = self.copy {
-            let pages = destination.par_chunks_mut(HUGE_PAGE);
-            pages.zip(source.bytes().par_chunks(HUGE_PAGE)).for_each(|(to, from)| {
+            let pieces = destination.par_chunks_mut(HUGE_PAGE);
+            pieces.zip(source.bytes().par_chunks(HUGE_PAGE)).for_each(|(to, from)| {
+                pages::populate(to);
                 to.copy_from_slice(from);
                 copied(from);
             });
@@ -219,6 +221,11 @@ impl Job<'_> {
                     Some(memory) => memory,
                     None => intermediate(&tensors[id.0])?,
                 };
+                if let Memory::Kept(bytes) = &mut memory
+                    && launch.outputs.contains(&id)
+                {
+                    bytes.par_chunks_mut(HUGE_PAGE).for_each(pages::populate);
+                }
                 arguments.push(memory.address() as i64);
                 self.memory.insert(id, memory);
             }

@@ -6,6 +6,7 @@
 #![allow(unsafe_code)]
 
 use crate::arena::Arena;
+use crate::block::Block;
 use crate::control::CallState;
 use crate::crew::Crew;
 use crate::output::Destination;
@@ -14,6 +15,7 @@ use crate::sizes::measure;
 use crate::{Error, KernelTime, Shaped};
 use itertools::Itertools;
 use smallvec::SmallVec;
+use std::ops::Range;
 use std::time::{Duration, Instant};
 use std::{iter, ptr, slice};
 use tensor_ir::plan::{Check, TensorId};
@@ -24,9 +26,24 @@ pub type Views<'a> = SmallVec<[View<'a>; 12]>;
 /// What a run shares with the plans nested in it.
 pub struct Context {
     pub crew: Crew,
-    pub arguments: Vec<i64>,
+    pub queue: Queue,
     /// Present while profiling.
     pub times: Option<Vec<KernelTime>>,
+}
+
+/// The launches of a segment that have work. They are all looked up before the first runs, since
+/// between launches each lookup would wait for memory by itself, with every thread idle.
+#[derive(Default)]
+pub struct Queue {
+    launches: Vec<Queued>,
+    arguments: Vec<i64>,
+}
+
+struct Queued {
+    /// Among the segment's launches.
+    position: usize,
+    tasks: usize,
+    arguments: Range<usize>,
 }
 
 pub struct Frame {
@@ -80,6 +97,10 @@ impl Frame {
         Self { state, calls: calls.collect() }
     }
 
+    pub fn arena(&self) -> &Block {
+        self.state.arena.block()
+    }
+
     /// Runs `program`, for which this frame was made, always in the same `context`.
     /// `outer` is the values of the sizes of the plans around it.
     pub fn run(
@@ -119,10 +140,8 @@ impl Frame {
                 let memory = outputs[output].reserve(program.info(id), &placed.shape)?;
                 placed.address = memory.as_mut_ptr().expose_provenance();
             }
-            segment
-                .launches
-                .iter()
-                .try_for_each(|launch| state.launch(program, launch, context))?;
+            state.enqueue(program, segment, &mut context.queue);
+            state.launch(segment, context)?;
         }
         for (position, (&id, output)) in iter::zip(&program.outputs, outputs).enumerate() {
             if program.tensors[id.0].home != Home::Output(position) {
@@ -277,31 +296,40 @@ impl State {
     }
 
     fn has_work(&self, launch: &Launch) -> bool {
-        launch.tensors[launch.first_output..].iter().any(|id| self.tensors[id.0].bytes > 0)
+        self.values[launch.tasks] > 0
+            && launch.tensors[launch.first_output..].iter().any(|id| self.tensors[id.0].bytes > 0)
     }
 
-    fn launch(
-        &self,
-        program: &Program,
-        launch: &Launch,
-        context: &mut Context,
-    ) -> Result<(), Error> {
-        if !self.has_work(launch) {
-            return Ok(());
-        }
-        let Context { crew, arguments, times } = context;
+    fn enqueue(&self, program: &Program, segment: &Segment, queue: &mut Queue) {
+        let Queue { launches, arguments } = queue;
+        launches.clear();
         arguments.clear();
-        arguments.extend(launch.tensors.iter().map(|&id| self.address(program, id) as i64));
-        arguments.extend(launch.sizes.iter().map(|&size| self.values[size]));
-        let tasks = self.values[launch.tasks].max(0) as usize;
-        let start = times.is_some().then(Instant::now);
-        // SAFETY: the segment is prepared, so each tensor is as large as the plan says, and the
-        // routine's maker promised that this is enough.
-        let outcome = unsafe { crew.run(&launch.routine, arguments, tasks) };
-        if let (Some(times), Some(start)) = (times, start) {
-            times.push(self.record(launch, start.elapsed()));
+        for (position, launch) in segment.launches.iter().enumerate() {
+            if self.has_work(launch) {
+                let (start, tasks) = (arguments.len(), self.values[launch.tasks] as usize);
+                arguments.extend(launch.tensors.iter().map(|&id| self.address(program, id) as i64));
+                arguments.extend(launch.sizes.iter().map(|&size| self.values[size]));
+                launches.push(Queued { position, tasks, arguments: start..arguments.len() });
+            }
         }
-        outcome.map_err(|fault| Error::Lookup { label: launch.label.clone(), fault })
+    }
+
+    /// Runs what has been queued for `segment`.
+    fn launch(&self, segment: &Segment, context: &mut Context) -> Result<(), Error> {
+        let Context { crew, queue, times } = context;
+        for Queued { position, tasks, arguments } in &queue.launches {
+            let (launch, arguments) =
+                (&segment.launches[*position], &queue.arguments[arguments.clone()]);
+            let start = times.is_some().then(Instant::now);
+            // SAFETY: the segment is prepared, so each tensor is as large as the plan says, and the
+            // routine's maker promised that this is enough.
+            let outcome = unsafe { crew.run(&launch.routine, arguments, *tasks) };
+            if let (Some(times), Some(start)) = (times.as_mut(), start) {
+                times.push(self.record(launch, start.elapsed()));
+            }
+            outcome.map_err(|fault| Error::Lookup { label: launch.label.clone(), fault })?;
+        }
+        Ok(())
     }
 
     fn record(&self, launch: &Launch, time: Duration) -> KernelTime {

@@ -13,6 +13,7 @@ mod fold;
 mod frame;
 mod host;
 mod output;
+mod pages;
 mod program;
 mod routine;
 mod sizes;

@@ -6,19 +6,24 @@
 //!
 //! A thread reads the job only while it holds a claim that it has not reported as finished, and the
 //! leader replaces the job only when all have been reported. So a late worker needs no handshake.
+//!
+//! A cache line can take a third of a microsecond to pass between cores. So each seat gets its own
+//! copy of the job, beside its claims, and reports on a line that no other thread writes.
 
 #![allow(unsafe_code)]
 
-use crate::block::Block;
+use crate::block::{Block, CACHE_LINE};
+use crate::pages::PAGE;
 use crate::{Error, Routine};
 use crossbeam_utils::CachePadded;
 use std::cell::UnsafeCell;
 use std::num::NonZeroUsize;
+use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
-use std::{hint, iter, thread};
+use std::{hint, iter, ptr, thread};
 use tensor_ir::interpret::OutOfRange;
 
 /// How long a waiting thread keeps its core before it offers it to others.
@@ -29,8 +34,8 @@ const WITHIN_RUN: Duration = Duration::from_millis(2);
 const BETWEEN_RUNS: Duration = Duration::from_micros(200);
 /// Tasks beyond this many for each seat are claimed several at a time.
 const CLAIMS_PER_SEAT: usize = 128;
-/// Hardware prefetchers stay within such a page, so seats whose scratch shares none do not interfere.
-const PAGE: usize = 4096;
+/// With the claims and the job, this many arguments fill four cache lines.
+const INBOX_WORDS: usize = 26;
 /// As much as a main thread has, since the compiler recurses over expressions on these threads.
 const STACK: usize = 8 << 20;
 
@@ -61,8 +66,8 @@ struct Claims(AtomicU64);
 impl Claims {
     const END: u64 = 1 << 32;
 
-    fn offer(&self, start: usize, end: usize) {
-        self.0.store(start as u64 + end as u64 * Self::END, Release);
+    fn offer(&self, claims: Range<usize>) {
+        self.0.store(claims.start as u64 + claims.end as u64 * Self::END, Release);
     }
 
     fn any_in(word: u64) -> bool {
@@ -86,82 +91,141 @@ impl Claims {
     }
 }
 
-#[derive(Default)]
-struct Seat {
-    home: CachePadded<Claims>,
-    /// Set by the leader when it sends for a worker, and cleared by that worker as it leaves.
-    taken: AtomicBool,
-}
-
 #[derive(Clone, Copy)]
 struct Job {
     routine: *const Routine,
     arguments: *const [i64],
     tasks: usize,
-    tasks_per_claim: usize,
-    scratch: usize,
-    scratch_stride: usize,
 }
 
-/// What the leader and the workers share.
+/// All that a thread needs to start on a seat's tasks, in the order in which it is needed.
+#[derive(Default)]
+#[repr(C)]
+struct Inbox {
+    claims: Claims,
+    job: UnsafeCell<Option<Job>>,
+    /// Where the job's arguments are, if they fit.
+    words: [AtomicI64; INBOX_WORDS],
+}
+
+impl Inbox {
+    /// # Safety
+    /// Every claim on the previous job must have been reported.
+    unsafe fn post(&self, mut job: Job, arguments: &[i64], claims: Range<usize>) {
+        if let Some(words) = self.words.get(..arguments.len()) {
+            iter::zip(words, arguments).for_each(|(word, &value)| word.store(value, Relaxed));
+            job.arguments = ptr::from_ref(words) as *const [i64];
+        }
+        // SAFETY: no thread holds a claim, so none is reading the job.
+        unsafe { *self.job.get() = Some(job) };
+        self.claims.offer(claims);
+    }
+
+    /// Also reads the next cache line, so that both cross from the leader at the same time.
+    fn has_work(&self) -> bool {
+        hint::black_box(self.words[CACHE_LINE / size_of::<i64>()].load(Relaxed));
+        self.claims.any()
+    }
+}
+
+#[derive(Default)]
+struct Seat {
+    inbox: CachePadded<Inbox>,
+    /// How many claims, from any inbox, this seat has ever finished. Only its thread writes this.
+    finished: CachePadded<AtomicUsize>,
+    /// Set by the leader when it sends for a worker, and cleared by that worker as it leaves.
+    taken: AtomicBool,
+    scratch: AtomicUsize,
+}
+
+/// What the leader and the workers share. Outside the seats, an ordinary launch writes none of it.
 #[derive(Default)]
 struct Table {
     seats: Box<[Seat]>,
-    job: CachePadded<UnsafeCell<Option<Job>>>,
-    unfinished: CachePadded<AtomicUsize>,
     /// The failure of the lowest task, so that the error does not depend on timing.
     fault: Mutex<Option<(usize, OutOfRange)>>,
+    has_fault: AtomicBool,
     running: AtomicBool,
 }
 
-// SAFETY: the job and what it points to are used only as the module's comment says.
+// SAFETY: the jobs and what they point to are used only as the module's comment says.
 unsafe impl Send for Table {}
 // SAFETY: as above.
 unsafe impl Sync for Table {}
 
 impl Table {
-    /// Does tasks until none is left to claim.
-    fn work(&self, seat: usize) {
-        let own = iter::from_fn(|| self.seats[seat].home.take_first());
-        let others = self.seats[seat + 1..].iter().chain(&self.seats[..seat]);
-        let stolen = others.flat_map(|other| iter::from_fn(|| other.home.take_last()));
-        let mut finished = 0;
-        for claim in own.chain(stolen) {
-            // SAFETY: the claim was just taken, and is reported below.
-            unsafe { self.perform(claim, seat) };
-            finished += 1;
-        }
-        if finished > 0 {
-            self.unfinished.fetch_sub(finished, Release);
+    fn tasks_per_claim(&self, tasks: usize) -> usize {
+        tasks.div_ceil(CLAIMS_PER_SEAT * self.seats.len())
+    }
+
+    /// Does and reports the claims that `take` gets from `inbox`. Gives their number.
+    fn drain(&self, seat: &Seat, inbox: &Inbox, take: fn(&Claims) -> Option<usize>) -> usize {
+        let claims = iter::from_fn(|| take(&inbox.claims));
+        // SAFETY: each claim was just taken, and is reported below.
+        let count = claims.map(|claim| unsafe { self.perform(seat, inbox, claim) }).count();
+        seat.report(count);
+        count
+    }
+
+    /// Takes work from the far ends of the other seats.
+    fn steal(&self, number: usize) {
+        for other in self.seats[number + 1..].iter().chain(&self.seats[..number]) {
+            self.drain(&self.seats[number], &other.inbox, Claims::take_last);
         }
     }
 
     /// # Safety
-    /// The calling thread must hold `seat` and `claim`.
-    unsafe fn perform(&self, claim: usize, seat: usize) {
+    /// The calling thread must hold `seat`, and `claim` from `inbox`.
+    unsafe fn perform(&self, seat: &Seat, inbox: &Inbox, claim: usize) {
         // SAFETY: the leader wrote the job before it offered the claim, and now waits for it.
-        let (job, routine, arguments) = unsafe {
-            let job = (*self.job.get()).expect("a job comes before its claims");
-            (job, &*job.routine, &*job.arguments)
+        let (tasks, routine, arguments) = unsafe {
+            let job = (*inbox.job.get()).expect("a job comes before its claims");
+            (job.tasks, &*job.routine, &*job.arguments)
         };
-        let scratch = job.scratch + seat * job.scratch_stride;
-        for task in (claim * job.tasks_per_claim..job.tasks).take(job.tasks_per_claim) {
+        let (scratch, step) = (seat.scratch.load(Relaxed), self.tasks_per_claim(tasks));
+        for task in (claim * step..tasks).take(step) {
             // SAFETY: the leader vouches for the arguments, and the scratch is this seat's own.
             if let Err(fault) = unsafe { routine.run(arguments, task, scratch) } {
                 let mut first = self.fault.lock().unwrap_or_else(PoisonError::into_inner);
                 *first = first.filter(|&(other, _)| other < task).or(Some((task, fault)));
+                self.has_fault.store(true, Relaxed);
                 return;
             }
         }
     }
 
     /// A worker's whole stay.
-    fn attend(&self, seat: usize) {
+    fn attend(&self, number: usize) {
+        let seat = &self.seats[number];
         let patience = || if self.running.load(Relaxed) { WITHIN_RUN } else { BETWEEN_RUNS };
-        while wait(|| self.seats[seat].home.any(), patience) {
-            self.work(seat);
+        while wait(|| seat.inbox.has_work(), patience) {
+            // With a single claim here, the others had none to spare either, or have helped here.
+            if self.drain(seat, &seat.inbox, Claims::take_first) > 1 {
+                self.steal(number);
+            }
         }
-        self.seats[seat].taken.store(false, Release);
+        seat.taken.store(false, Release);
+    }
+
+    fn finished(&self) -> usize {
+        self.seats.iter().map(|seat| seat.finished.load(Acquire)).fold(0, usize::wrapping_add)
+    }
+
+    fn take_fault(&self) -> Result<(), OutOfRange> {
+        if !self.has_fault.load(Relaxed) {
+            return Ok(());
+        }
+        self.has_fault.store(false, Relaxed);
+        let fault = self.fault.lock().unwrap_or_else(PoisonError::into_inner).take();
+        fault.map_or(Ok(()), |(_, fault)| Err(fault))
+    }
+}
+
+impl Seat {
+    fn report(&self, claims: usize) {
+        if claims > 0 {
+            self.finished.store(self.finished.load(Relaxed).wrapping_add(claims), Release);
+        }
     }
 }
 
@@ -190,21 +254,31 @@ pub(crate) struct Crew {
     table: Arc<Table>,
     scratch: Block,
     scratch_stride: usize,
+    /// How many claims have ever been offered.
+    offered: usize,
 }
 
 impl Crew {
     pub fn new(pool: &Pool) -> Self {
         let seats = iter::repeat_with(Seat::default).take(pool.threads()).collect();
         let table = Arc::new(Table { seats, ..Table::default() });
-        Self { pool: pool.clone(), table, scratch: Block::default(), scratch_stride: 0 }
+        Self { pool: pool.clone(), table, scratch: Block::default(), scratch_stride: 0, offered: 0 }
+    }
+
+    pub fn scratch(&self) -> &Block {
+        &self.scratch
     }
 
     /// Gives each seat at least this much scratch memory from now on.
     pub fn reserve_scratch(&mut self, bytes: usize) -> Option<()> {
         if bytes > self.scratch_stride {
+            // Hardware prefetchers stay within a page, so seats that share none do not interfere.
             let stride = (bytes + self.scratch_stride / 4).checked_next_multiple_of(PAGE)?;
             self.scratch = Block::lasting(stride.checked_mul(self.table.seats.len())?)?;
             self.scratch_stride = stride;
+            for (number, seat) in self.table.seats.iter().enumerate() {
+                seat.scratch.store(self.scratch.address() + number * stride, Relaxed);
+            }
         }
         Some(())
     }
@@ -220,27 +294,33 @@ impl Crew {
         tasks: usize,
     ) -> Result<(), OutOfRange> {
         let (table, seats) = (&*self.table, self.table.seats.len());
-        let (scratch, scratch_stride) = (self.scratch.address(), self.scratch_stride);
+        let scratch = self.scratch.address();
         if tasks <= 1 || seats == 1 {
             // SAFETY: the caller's promise.
             return (0..tasks)
                 .try_for_each(|task| unsafe { routine.run(arguments, task, scratch) });
         }
-        let tasks_per_claim = tasks.div_ceil(CLAIMS_PER_SEAT * seats);
-        let claims = tasks.div_ceil(tasks_per_claim);
-        let job = Job { routine, arguments, tasks, tasks_per_claim, scratch, scratch_stride };
-        // SAFETY: every claim on the previous job has been reported, so no thread is reading it.
-        unsafe { *table.job.get() = Some(job) };
-        table.unfinished.store(claims, Relaxed);
-        let boundary = |seat: usize| (seat * claims).div_ceil(seats);
-        for seat in (0..seats).rev() {
-            table.seats[seat].home.offer(boundary(seat), boundary(seat + 1));
+        let claims = tasks.div_ceil(table.tasks_per_claim(tasks));
+        self.offered = self.offered.wrapping_add(claims);
+        let job = Job { routine, arguments, tasks };
+        // The first claim is never on offer, so the leader starts on it without an atomic operation.
+        let boundary = |seat: usize| (seat * claims).div_ceil(seats).max(1);
+        for (number, seat) in table.seats.iter().enumerate().rev() {
+            let home = boundary(number)..boundary(number + 1);
+            if number == 0 || !home.is_empty() {
+                // SAFETY: the previous launch returned only when all of its claims were reported.
+                unsafe { seat.inbox.post(job, arguments, home) };
+            }
         }
         self.fill_seats();
-        table.work(0);
-        wait(|| table.unfinished.load(Acquire) == 0, || Duration::MAX);
-        let fault = table.fault.lock().unwrap_or_else(PoisonError::into_inner).take();
-        fault.map_or(Ok(()), |(_, fault)| Err(fault))
+        let own = &table.seats[0];
+        // SAFETY: the first claim is the leader's, and is reported next.
+        unsafe { table.perform(own, &own.inbox, 0) };
+        own.report(1);
+        table.drain(own, &own.inbox, Claims::take_first);
+        table.steal(0);
+        wait(|| table.finished() == self.offered, || Duration::MAX);
+        table.take_fault()
     }
 
     /// Sends for a worker for each empty seat that has work.
@@ -249,7 +329,7 @@ impl Crew {
             self.table.running.store(true, Relaxed);
         }
         for (number, seat) in self.table.seats.iter().enumerate().skip(1) {
-            if !seat.taken.load(Acquire) && seat.home.any() {
+            if !seat.taken.load(Acquire) && seat.inbox.claims.any() {
                 seat.taken.store(true, Relaxed);
                 let table = Arc::clone(&self.table);
                 self.pool.0.spawn(move || table.attend(number));

@@ -1,6 +1,5 @@
 use super::*;
 use crate::Description;
-use std::ptr;
 use std::sync::mpsc;
 
 /// Defines a function with the calling convention of generated code.
@@ -32,7 +31,8 @@ fn pool(threads: usize) -> Pool {
 
 fn launch(crew: &mut Crew, tasks: usize, first_fault: i64) -> Result<Vec<u32>, OutOfRange> {
     let mut counters = vec![0u32; tasks];
-    let arguments = [counters.as_mut_ptr().expose_provenance() as i64, first_fault];
+    let mut arguments = vec![counters.as_mut_ptr().expose_provenance() as i64, first_fault];
+    arguments.resize(2 + tasks % (2 * INBOX_WORDS), 0);
     crew.reserve_scratch(64).unwrap();
     // SAFETY: `count` touches its own counter and two words of scratch.
     unsafe {
@@ -99,7 +99,7 @@ fn the_lowest_fault_is_reported_and_forgotten() {
 #[test]
 fn owners_claim_upwards_and_thieves_downwards() {
     let claims = Claims::default();
-    claims.offer(4, 7);
+    claims.offer(4..7);
     let taken = [claims.take_first(), claims.take_last(), claims.take_first(), claims.take_last()];
     assert_eq!(taken, [Some(4), Some(6), Some(5), None]);
 }
