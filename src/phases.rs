@@ -5,13 +5,14 @@
 use crate::kernels::{Distinct, KernelId};
 use crate::{Error, flops};
 use backends::{Code, Module};
+use itertools::{Itertools, izip};
 use runtime::{Description, Routine};
 use rustc_hash::FxHashMap;
 use schedules::Lowered;
 use std::iter;
 use std::sync::Arc;
 use tensor_ir::plan::{Launch, TensorId, TensorInfo};
-use tensor_ir::{Buffer, BufferId, Index, Plan, Role, Substitution, Var};
+use tensor_ir::{Buffer, BufferId, Index, Kernel, Plan, Role, Substitution, Var};
 
 /// A kernel as routines that run in order.
 pub struct Phased {
@@ -29,19 +30,41 @@ struct Phase {
     uses: Vec<bool>,
 }
 
-/// Loads the code of all the kernels as one module.
-pub fn native(
-    kernels: &[Distinct],
-    compiled: Vec<(Lowered, Vec<Code>)>,
-) -> Result<Vec<Phased>, Error> {
-    let code: Vec<&Code> = compiled.iter().flat_map(|(_, code)| code).collect();
-    let module = Arc::new(Module::load(&code)?);
-    let mut entries = (0..).map(|n| module.entry(n));
-    let phased = iter::zip(kernels, compiled).map(|(distinct, (lowered, code))| {
-        let flops = flops::of_phases(&distinct.kernel, &lowered.phases);
-        let phases = itertools::izip!(lowered.phases, code, flops).map(|(phase, code, flops)| {
-            let function = phase.function;
+/// A kernel as machine code that has yet to be loaded.
+pub struct Emitted {
+    buffers: Vec<Buffer>,
+    phases: Vec<EmittedPhase>,
+}
+
+struct EmittedPhase {
+    /// Its function has lost its body, which is many times larger than the code.
+    outline: schedules::Phase,
+    code: Code,
+    flops: Index,
+    uses: Vec<bool>,
+}
+
+impl Emitted {
+    pub fn new(kernel: &Kernel, (lowered, code): (Lowered, Vec<Code>)) -> Self {
+        let flops = flops::of_phases(kernel, &lowered.phases);
+        let phases = izip!(lowered.phases, code, flops).map(|(mut outline, code, flops)| {
+            let function = &mut outline.function;
             let uses = function.sizes.iter().map(|size| function.mentions(size)).collect();
+            (function.body, function.values) = Default::default();
+            EmittedPhase { outline, code, flops, uses }
+        });
+        Self { buffers: lowered.buffers, phases: phases.collect() }
+    }
+}
+
+/// Loads the code of all the kernels as one module.
+pub fn native(kernels: Vec<Distinct>, emitted: Vec<Emitted>) -> Result<Vec<Phased>, Error> {
+    let phases = emitted.iter().flat_map(|kernel| &kernel.phases);
+    let module = Arc::new(Module::load(&phases.map(|phase| &phase.code).collect_vec())?);
+    let mut entries = (0..).map(|n| module.entry(n));
+    let phased = iter::zip(kernels, emitted).map(|(distinct, Emitted { buffers, phases })| {
+        let phases = phases.into_iter().map(|EmittedPhase { outline, code, flops, uses }| {
+            let schedules::Phase { function, reads, writes } = outline;
             let name = format!("{}.{}", distinct.id, function.name);
             let description = Description { name, emitter: code.emitter.name(), flops };
             let entry = (entries.next().expect("the entries never end"), module.clone() as _);
@@ -50,18 +73,9 @@ pub fn native(
             // `expand` gives it tensors of their shapes.
             let routine =
                 unsafe { Routine::native(description, entry, sizes, tasks, function.scratch) };
-            Phase {
-                routine: Arc::new(routine),
-                reads: phase.reads,
-                writes: vec![phase.writes],
-                uses,
-            }
+            Phase { routine: Arc::new(routine), reads, writes: vec![writes], uses }
         });
-        Phased {
-            sizes: distinct.kernel.sizes.clone(),
-            buffers: lowered.buffers,
-            phases: phases.collect(),
-        }
+        Phased { phases: phases.collect(), sizes: distinct.kernel.sizes, buffers }
     });
     Ok(phased.collect())
 }

@@ -1,7 +1,8 @@
 //! The passes, in order, from an ONNX model to something that runs.
 
+use crate::Error;
 use crate::kernels::{Distinct, deduplicate};
-use crate::{Error, phases};
+use crate::phases::{self, Emitted};
 use backends::Code;
 use frontend::{Bindings, Model};
 use graph::{Algorithms, Graph};
@@ -31,8 +32,10 @@ pub fn compile(
     let plan = pool.install(|| {
         let kernels = match machine {
             Some(machine) => {
-                let compiled = each(&kernels, |kernel| emit(lower(kernel, machine)?, machine))?;
-                phases::native(&kernels, compiled)?
+                let emitted = each(&kernels, |kernel| {
+                    Ok(Emitted::new(kernel, emit(lower(kernel, machine)?, machine)?))
+                })?;
+                phases::native(kernels, emitted)?
             }
             None => phases::interpreted(kernels),
         };
@@ -75,7 +78,7 @@ pub fn lower(kernel: &Kernel, machine: &Machine) -> Result<Lowered, Fault> {
 
 /// The code for each phase.
 pub fn emit(lowered: Lowered, machine: &Machine) -> Result<(Lowered, Vec<Code>), Fault> {
-    let code = lowered.phases.iter().map(|phase| backends::emit(&phase.function, machine.isa));
-    let code = code.collect::<Result<_, _>>()?;
+    let code = lowered.phases.par_iter().map(|phase| backends::emit(&phase.function, machine.isa));
+    let code = code.collect::<Result<Vec<_>, _>>()?;
     Ok((lowered, code))
 }
