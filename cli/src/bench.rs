@@ -6,7 +6,7 @@ use crate::{complain, exit_code, text};
 use anyhow::{Result, anyhow};
 use itertools::Itertools;
 use models::Source;
-use models::bench::{self, Ratios, Report, Row, Runtime, Summary, Workload};
+use models::bench::{self, Ratios, Report, Row, Runtime, Summary, Varying, Workload};
 use models::generate::Operator;
 use std::env;
 use std::io::Write;
@@ -28,6 +28,9 @@ pub struct Bench {
     models: Vec<Selection>,
     #[command(flatten)]
     inputs: Inputs,
+    /// Give a named size another value from this range in each run
+    #[arg(long, value_name = "NAME=LOW..HIGH", value_parser = varying, conflicts_with = "inputs")]
+    vary: Option<Varying>,
     /// The runtimes to compare with
     #[arg(long, value_name = "PEERS", value_delimiter = ',', value_parser = one_of(&Runtime::PEERS))]
     #[arg(default_values_t = Runtime::F32_PEERS)]
@@ -67,6 +70,15 @@ fn seconds(text: &str) -> Result<Duration> {
     seconds.ok_or(anyhow!("expected a number of seconds, such as 0.5"))
 }
 
+fn varying(text: &str) -> Result<Varying> {
+    let parsed = text.rsplit_once('=').and_then(|(name, range)| {
+        let (low, high) = range.split_once("..")?;
+        Some(Varying { name: name.into(), range: low.parse().ok()?..=high.parse().ok()? })
+    });
+    let parsed = parsed.filter(|varying| !varying.range.is_empty());
+    parsed.ok_or(anyhow!("expected NAME=LOW..HIGH, such as sequence=8..256"))
+}
+
 impl Bench {
     pub fn execute(self, out: &mut impl Write) -> Result<ExitCode> {
         let peers = self.against.iter().copied().unique().collect_vec();
@@ -104,11 +116,11 @@ impl Bench {
         budget: Duration,
     ) -> Result<Vec<Report>> {
         let subject = source.open()?;
-        let workloads = Workload::all(
-            &subject,
-            self.inputs.given(&subject)?,
-            &self.compilation.options().dims,
-        )?;
+        let sizes = self.compilation.options().dims;
+        let workloads = match &self.vary {
+            Some(varying) => vec![Workload::varying(&subject, varying, &sizes)?],
+            None => Workload::all(&subject, self.inputs.given(&subject)?, &sizes)?,
+        };
         Ok(workloads
             .iter()
             .map(|workload| bench.measure(&subject, workload, budget))

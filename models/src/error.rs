@@ -32,6 +32,8 @@ pub enum Error {
     TooLarge(Vec<usize>),
     #[error("the inputs' sizes are not all known: add {}", dim_options(.0))]
     NeedsSizes(Vec<String>),
+    #[error("the model's inputs have no size called `{0}`")]
+    NoSuchSize(String),
     #[error("the model does not give or name every size of input `{0}`: supply it with -i")]
     NeedsInput(String),
     #[error("`{name}` holds {dtype}, which NumPy has no type for: write to a folder instead")]

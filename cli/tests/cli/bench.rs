@@ -1,7 +1,8 @@
 //! `tilewright bench`. These tests check its reports, never the speeds in them.
 
-use crate::fixtures::test_folder;
+use crate::fixtures::{model, test_folder};
 use crate::shell::Shell;
+use prost::Message;
 use serde_json::Value;
 
 const BRIEFLY: &str = "--seconds 0 --venv absent";
@@ -18,6 +19,20 @@ fn each_data_set_is_checked_before_it_is_timed() {
     assert!(right["timing"]["runs"].as_u64().unwrap() >= 3);
     assert!(wrong["timing"].is_null());
     assert!(wrong["notes"][0].as_str().unwrap().contains("is 15.0, expected 16.0"));
+}
+
+#[test]
+fn a_named_size_can_vary_from_run_to_run() {
+    let shell = Shell::new();
+    let model = model(tilewright::DType::F32, &["n"], &["x"], &[&["Relu", "x", "y"]]);
+    shell.write("m.onnx", model.encode_to_vec());
+    shell.says(0, &format!("bench m.onnx {BRIEFLY} --vary n=0..9"), &["m.onnx with n=0..9"]);
+    shell.says(
+        1,
+        &format!("bench m.onnx {BRIEFLY} --dim n=1 --vary m=1..9"),
+        &["no size called `m`"],
+    );
+    shell.says(2, "bench m.onnx --vary n=9..1", &["expected NAME=LOW..HIGH"]);
 }
 
 #[test]
@@ -39,10 +54,8 @@ fn tract_is_built_in_and_absent_peers_say_how_to_get_them() {
 #[cfg(feature = "peers")]
 #[test]
 fn a_peer_that_cannot_load_the_model_is_a_row() {
-    use prost::Message;
     let shell = Shell::new();
-    let model =
-        crate::fixtures::model(tilewright::DType::BF16, &[], &["x"], &[&["Identity", "x", "y"]]);
+    let model = model(tilewright::DType::BF16, &[], &["x"], &[&["Identity", "x", "y"]]);
     shell.write("m.onnx", model.encode_to_vec());
     shell.says(0, &format!("bench m.onnx {BRIEFLY} --against tract"), &["cannot run the model"]);
 }

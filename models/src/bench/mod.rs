@@ -15,10 +15,15 @@ pub use runtime::Runtime;
 pub use serve::serve;
 
 use crate::error::InFile;
-use crate::{DataSet, Deviation, Feed, Result, Sizes, Subject, Tolerance, onnx_file};
+use crate::{DataSet, Deviation, Error, Feed, Result, Sizes, Subject, Tolerance, onnx_file};
+use itertools::Itertools;
+use rand::SeedableRng;
+use rand::rngs::SmallRng;
+use rand::seq::SliceRandom;
 use std::ffi::OsString;
 use std::fs::File;
 use std::num::NonZeroUsize;
+use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{env, io, iter, thread};
@@ -31,6 +36,8 @@ const ROUNDS: usize = 10;
 const FEWEST_ROUNDS: usize = 3;
 /// The most processes that are started to time the first result.
 const STARTS: usize = 3;
+/// The most values that a varying size takes.
+const STREAM_LENGTH: u128 = 64;
 
 pub struct Bench {
     /// A program and its arguments that call [`serve`].
@@ -46,18 +53,42 @@ pub struct Workload {
     name: String,
     inputs: Feed,
     expected: Option<Feed>,
+    /// The inputs that the timed runs take in turn, if they are not always `inputs`.
+    stream: Vec<Feed>,
+}
+
+/// A named size that changes from run to run.
+#[derive(Clone)]
+pub struct Varying {
+    pub name: String,
+    pub range: RangeInclusive<usize>,
+}
+
+impl Varying {
+    /// Sizes from all over the range, both ends among them, in no order.
+    fn sizes(&self) -> Vec<usize> {
+        let (low, width) = (*self.range.start(), (self.range.end() - self.range.start()) as u128);
+        let size = |step: u128| low + (width * step / (STREAM_LENGTH - 1)) as usize;
+        let mut sizes = (0..STREAM_LENGTH).map(size).dedup().collect_vec();
+        sizes.shuffle(&mut SmallRng::seed_from_u64(0));
+        sizes
+    }
 }
 
 impl Workload {
     /// The given inputs, or else each of the subject's data sets, or else seeded inputs.
     pub fn all(subject: &Subject, given: Option<Feed>, sizes: &Sizes) -> Result<Vec<Self>> {
-        let alone = |inputs| Ok(vec![Self { name: subject.name.clone(), inputs, expected: None }]);
+        let alone = |inputs| {
+            let name = subject.name.clone();
+            Ok(vec![Self { name, inputs, expected: None, stream: Vec::new() }])
+        };
         let recorded = |data_set: &DataSet| {
             Ok(Self {
                 name: format!("{}/{}", subject.name, data_set.name()),
                 inputs: data_set.inputs(subject.model.inputs())?,
                 expected: Some(data_set.outputs(subject.model.outputs())?)
                     .filter(|feed| !feed.is_empty()),
+                stream: Vec::new(),
             })
         };
         match given {
@@ -65,6 +96,32 @@ impl Workload {
             None if subject.data_sets.is_empty() => alone(subject.sample(sizes)?),
             None => subject.data_sets.iter().map(recorded).collect(),
         }
+    }
+
+    /// Seeded inputs in which one size keeps changing. The others are `sizes`, or as in a sample.
+    pub fn varying(subject: &Subject, varying: &Varying, sizes: &Sizes) -> Result<Self> {
+        let (ports, Varying { name, range }) = (subject.model.inputs(), varying);
+        let with = |sizes: &Sizes, size| {
+            sizes.clone().into_iter().chain([(name.clone(), size)]).collect::<Sizes>()
+        };
+        let mut usual = subject.sample(&with(sizes, *range.start()))?.sizes(ports);
+        if !usual.contains_key(name) {
+            return Err(Error::NoSuchSize(name.clone()));
+        }
+        usual.extend(sizes.clone());
+        let seeded = |size| Feed::seeded(ports, &with(&usual, size));
+        let stream: Vec<Feed> = varying.sizes().into_iter().map(seeded).try_collect()?;
+        let name = format!("{} with {name}={}..{}", subject.name, range.start(), range.end());
+        Ok(Self { name, inputs: stream[0].clone(), expected: None, stream })
+    }
+
+    /// The named sizes that are the same in every run.
+    fn fixed_sizes(&self, ports: &[Port]) -> Sizes {
+        let (mut fixed, others) = (self.inputs.sizes(ports), self.stream.iter());
+        for other in others.map(|inputs| inputs.sizes(ports)) {
+            fixed.retain(|name, size| other.get(name) == Some(size));
+        }
+        fixed
     }
 }
 
@@ -93,6 +150,11 @@ impl Bench {
         let scratch = tempfile::tempdir().in_file(&env::temp_dir())?;
         let file = subject.file(scratch.path())?;
         warm_page_cache(&file)?;
+        let folder = |n: usize| scratch.path().join(format!("stream_{n}"));
+        let stream = (0..workload.stream.len()).map(folder).collect_vec();
+        for (folder, inputs) in iter::zip(&stream, &workload.stream) {
+            DataSet(folder.clone()).write_inputs(inputs)?;
+        }
         let enter = |(runtime, library): &(Runtime, Result<_, String>)| {
             let data_set = scratch.path().join(runtime.to_string());
             let job = Job {
@@ -100,7 +162,8 @@ impl Bench {
                 library: library.clone()?,
                 model: file.clone(),
                 data_set,
-                sizes: workload.inputs.sizes(subject.model.inputs()),
+                stream: stream.clone(),
+                sizes: workload.fixed_sizes(subject.model.inputs()),
                 avx2_only: runtime.is_held_to_avx2(self.options.target),
                 threads: self.threads,
                 target: self.options.target.to_string(),

@@ -7,6 +7,7 @@ use crate::{DataSet, Feed};
 use cpu_time::ProcessTime;
 use serde::de::DeserializeOwned;
 use std::io::{self, Write};
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
@@ -30,6 +31,8 @@ pub fn serve() -> io::Result<()> {
 fn serve_with<E: Engine>(job: &Job) -> Outcome<()> {
     let data_set = DataSet(job.data_set.clone());
     let inputs = data_set.named_inputs()?;
+    let read = |folder| DataSet(PathBuf::clone(folder)).named_inputs();
+    let stream: Vec<Feed> = job.stream.iter().map(read).collect::<Result<_, _>>()?;
     let library = E::library(job)?;
 
     let start = Instant::now();
@@ -41,23 +44,37 @@ fn serve_with<E: Engine>(job: &Job) -> Outcome<()> {
     data_set.write_outputs(&Feed(unnamed.collect()))?;
     end_turn(vec![first_result.as_secs_f64()])?;
     while let Some(time) = request()? {
-        end_turn(run_for(&mut engine, time)?)?;
+        end_turn(run_for(&mut engine, &stream, time)?)?;
     }
     Ok(())
 }
 
 /// Times at least one run, after one that takes the caches back from the previous runtime.
-fn run_for(engine: &mut impl Engine, time: Duration) -> Outcome<Vec<f64>> {
+fn run_for(engine: &mut impl Engine, stream: &[Feed], time: Duration) -> Outcome<Vec<f64>> {
     const MOST_RUNS: usize = 10_000;
     engine.run()?;
     let turn = Instant::now();
     let mut seconds = Vec::new();
     while seconds.is_empty() || (turn.elapsed() < time && seconds.len() < MOST_RUNS) {
-        let start = Instant::now();
-        engine.run()?;
-        seconds.push(start.elapsed().as_secs_f64());
+        seconds.push(if stream.is_empty() {
+            time_run(engine)?
+        } else {
+            time_pass(engine, stream)?
+        });
     }
     Ok(seconds)
+}
+
+fn time_run(engine: &mut impl Engine) -> Outcome<f64> {
+    let start = Instant::now();
+    engine.run()?;
+    Ok(start.elapsed().as_secs_f64())
+}
+
+/// The mean time of a run, over all of `stream`.
+fn time_pass(engine: &mut impl Engine, stream: &[Feed]) -> Outcome<f64> {
+    let time = |inputs: &Feed| engine.feed(inputs.clone()).and_then(|()| time_run(engine));
+    Ok(stream.iter().map(time).sum::<Outcome<f64>>()? / stream.len() as f64)
 }
 
 fn end_turn(seconds: Vec<f64>) -> io::Result<()> {

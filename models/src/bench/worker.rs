@@ -23,7 +23,9 @@ pub(super) struct Job {
     pub model: PathBuf,
     /// Holds the inputs, and gets the first results.
     pub data_set: PathBuf,
-    /// The values that the inputs give to the model's named sizes. Only peers are told.
+    /// The folders of the inputs that the timed runs take in turn, if they are not always the first.
+    pub stream: Vec<PathBuf>,
+    /// The values that all the inputs give to the model's named sizes. Only peers are told.
     pub sizes: Sizes,
     /// Keeps a peer from wider instructions.
     pub avx2_only: bool,

@@ -27,6 +27,11 @@ pub(super) trait Engine: Sized {
 
     fn load(library: Self::Library, job: &Job, inputs: Feed) -> Outcome<Self>;
 
+    /// Replaces the inputs by others, which agree with them on the job's sizes.
+    fn feed(&mut self, _: Feed) -> Outcome<()> {
+        Err("it is only timed with all its sizes pinned".into())
+    }
+
     fn run(&mut self) -> Outcome<()>;
 
     /// The last run's results, in the model's order.

@@ -59,6 +59,14 @@ fn bridges() -> [Bridge; 13] {
     ]
 }
 
+fn send(inputs: Feed) -> Outcome<Vec<(String, DynValue)>> {
+    let send = |(name, tensor): (String, Tensor)| {
+        let send = translate(bridges().map(|bridge| (bridge.ours, bridge.send)), tensor.dtype())?;
+        Ok((name, send(&tensor)?))
+    };
+    inputs.0.into_iter().map(send).collect()
+}
+
 impl Engine for Ort {
     type Library = Environment;
 
@@ -76,13 +84,13 @@ impl Engine for Ort {
         for (name, &size) in &job.sizes {
             builder = builder.with_dimension_override(name, size as i64)?;
         }
-        let send = |(name, tensor): (String, Tensor)| -> Outcome<_> {
-            let send =
-                translate(bridges().map(|bridge| (bridge.ours, bridge.send)), tensor.dtype())?;
-            Ok((name, send(&tensor)?))
-        };
-        let inputs = inputs.0.into_iter().map(send).try_collect()?;
+        let inputs = send(inputs)?;
         Ok(Self { session: builder.commit_from_file(&job.model)?, inputs, results: Vec::new() })
+    }
+
+    fn feed(&mut self, inputs: Feed) -> Outcome<()> {
+        self.inputs = send(inputs)?;
+        Ok(())
     }
 
     fn run(&mut self) -> Outcome<()> {

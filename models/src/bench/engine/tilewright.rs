@@ -28,6 +28,11 @@ impl Engine for Tilewright {
         })
     }
 
+    fn feed(&mut self, inputs: Feed) -> Outcome<()> {
+        self.inputs = inputs;
+        Ok(())
+    }
+
     fn run(&mut self) -> Outcome<()> {
         self.results.clear();
         self.results = self.compiled.run(&self.inputs.views())?;
