@@ -42,7 +42,7 @@ fn dft(g: &mut Builder, n: &Node) -> Result<Value> {
     let (dtype, given) = (x.dtype(), &x.shape()[rank - 2]);
     let natural = if inverse && onesided { given * 2 - 2 } else { given.clone() };
     let length = n.optional(1)?.map_or(Ok(natural), |length| g.pinned_index(length))?;
-    g.require(&length - 1, "a transform needs a positive length", &[length.clone()])?;
+    g.require(&length - 1, "a transform needs a positive length", std::slice::from_ref(&length))?;
     let half = &length / 2 + 1;
     let y = if inverse {
         let x = resized(g, &x, if onesided { &half } else { &length })?;
@@ -72,10 +72,14 @@ fn stft(g: &mut Builder, n: &Node) -> Result<Value> {
     };
     if let Some(window) = window {
         same_type(&[&signal, window])?;
-        g.same_shape(window.shape(), &[length.clone()])?;
+        g.same_shape(window.shape(), std::slice::from_ref(&length))?;
     }
     g.require(step.lesser(&length) - 1, "frames need a positive step and length", &[])?;
-    g.require(samples - &length, "the signal is shorter than a frame", &[samples.clone()])?;
+    g.require(
+        samples - &length,
+        "the signal is shorter than a frame",
+        std::slice::from_ref(samples),
+    )?;
     let shape = [batch.clone(), (samples - &length) / &step + 1, length.clone(), parts.clone()];
     let frames = g.compute(signal.dtype().register(), &shape, |i| {
         let sample = signal.at(&[i[0].clone(), &i[1] * step + &i[2], i[3].clone()]);

@@ -161,7 +161,8 @@ fn by_sizes(g: &mut Builder, n: &Node, axes: &[usize], sizes: &Value) -> Result<
         region: WHOLE_AXIS,
     };
     let mut stretches = axes.iter().zip(sizes).map(stretch).collect_vec();
-    let policies: [(_, Option<fn(f64, f64) -> f64>); 3] =
+    type Choice = fn(f64, f64) -> f64;
+    let policies: [(_, Option<Choice>); 3] =
         [("stretch", None), ("not_larger", Some(f64::min)), ("not_smaller", Some(f64::max))];
     if let Some(choose) = n.choice("keep_aspect_ratio_policy", &policies)? {
         let mut scales = stretches.iter().map(|stretch| stretch.fixed_scale(g));

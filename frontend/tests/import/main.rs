@@ -3,6 +3,7 @@
 
 mod loading;
 mod malformed;
+mod quantized;
 mod schema;
 mod sizes;
 mod sketch;
