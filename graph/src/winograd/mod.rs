@@ -4,24 +4,20 @@
 //! axis, multiply by transformed weights, and transform back.
 //!
 //! The transforms mix neighbours, so one huge input would spoil outputs that do not depend on it.
-//! A further node therefore watches the inputs, and stops the run with [`IMPRECISE`] so that it can
+//! A further node therefore watches the inputs, and stops the run with `IMPRECISE` so that it can
 //! be repeated by a plan that has only direct convolutions.
 
 mod transform;
+mod watch;
 
 use crate::Algorithms;
 use crate::build::Value;
 use crate::graph::{Form, Graph, Op};
 use crate::plan::Groups;
 use itertools::Itertools;
-use tensor_ir::plan::IMPRECISE;
-use tensor_ir::{
-    Binary, BufferId, DType, Expr, Index, Machine, Scalar, Stage, Substitution, Tensor, Var,
-};
+use tensor_ir::{BufferId, DType, Expr, Index, Machine, Stage, Substitution, Tensor, Var};
 use transform::Transform;
-
-/// Inputs below this leave errors of about 1e-2 times a weight in the rest of their tile.
-const GREATEST_INPUT: f32 = 8192.0;
+use watch::{bounded_by, watch};
 
 /// The bytes of weights that one core gets from memory in a cycle.
 const BYTES_PER_CYCLE: f64 = 9.0;
@@ -91,7 +87,10 @@ pub(crate) fn rewrite(graph: &mut Graph, machine: &Machine, algorithms: Algorith
         let watching =
             padding.as_ref().and_then(|stage| bounded_by(graph, &stage.value)).unwrap_or(source);
         let padding = padding.filter(|_| watching != source);
-        let watcher = watched.insert(watching).then(|| watch(graph, watching));
+        let channels_last = convolution.reads_channels_last(graph, padding.as_ref());
+        let watcher = watched
+            .insert((watching, channels_last))
+            .then(|| watch(graph, watching, channels_last));
         groups.extend(
             convolution
                 .rewrite(graph, id, &transforms, padding.as_ref())
@@ -101,43 +100,6 @@ pub(crate) fn rewrite(graph: &mut Graph, machine: &Machine, algorithms: Algorith
         watcher.into_iter().for_each(|watcher| graph.precede(watcher, id));
     }
     groups
-}
-
-/// The one tensor whose magnitudes bound those of `value`, give or take small constants.
-fn bounded_by(graph: &Graph, value: &Expr) -> Option<BufferId> {
-    use tensor_ir::Kind;
-    let tame = |node: &&Expr| match node.kind() {
-        Kind::Const(constant) => constant.to_f64().abs() <= 1.0,
-        Kind::Binary(op, a, b) => {
-            *op != Binary::Div
-                && (a.as_constant().or(b.as_constant()).is_some() || *op != Binary::Mul)
-        }
-        Kind::Load(..) | Kind::Guard { .. } | Kind::Select(..) => true,
-        _ => false,
-    };
-    let source = value.loads().map(|(id, _)| id).all_equal_value().ok()?;
-    (value.nodes().iter().all(tame) && graph[source].result.dtype == DType::F32).then_some(source)
-}
-
-/// Adds a node that fails if an element of `source` is huge, infinite or NaN.
-fn watch(graph: &mut Graph, source: BufferId) -> BufferId {
-    let (value, order) = (graph.value(source), graph[source].result.order.clone());
-    let shape = order.iter().map(|&dim| value.shape()[dim].clone()).collect_vec();
-    let (slices, slice) = shape.split_at(shape.len().saturating_sub(2).max(shape.len() - 1).min(2));
-    let stage = Stage::pure(graph.next_id(), slices, |outer| {
-        // The bits of a magnitude order as it does, with NaN above all.
-        let peak = Expr::reduce(Binary::Larger, slice, |inner| {
-            let stored = [outer, inner].concat();
-            let index = (0..order.len())
-                .sorted_by_key(|&n| order[n])
-                .map(|n| stored[n].clone())
-                .collect_vec();
-            value.at(&index).abs().bitcast(DType::I32)
-        });
-        let safe = peak.lt(Expr::from(Scalar::from(GREATEST_INPUT)).bitcast(DType::I32));
-        safe.select(&Expr::index(0), IMPRECISE).lookup(&1.into(), |_| Scalar::from(true).into())
-    });
-    graph.push(DType::Bool, slices, Op::Compute(vec![stage], Form::Watch)).id
 }
 
 impl Convolution {
@@ -186,6 +148,19 @@ impl Convolution {
             windows,
             channel,
             column,
+        })
+    }
+
+    /// Whether each innermost row of the tensor behind the `padding` is one pixel's channels.
+    fn reads_channels_last(&self, graph: &Graph, padding: Option<&Stage>) -> bool {
+        let load = || Expr::load(self.source, DType::F32, self.index.clone());
+        padding.map_or_else(load, |padding| padding.at(&self.index)).loads().all(|(id, index)| {
+            let buffer = &graph[id].result;
+            let innermost = buffer.order.iter().rfind(|&&dim| buffer.shape[dim] != 1);
+            innermost.is_some_and(|&dim| {
+                index[dim].as_var() == Some(&self.channel)
+                    && buffer.shape[dim] == *self.channel.extent()
+            })
         })
     }
 

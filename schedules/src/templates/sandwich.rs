@@ -59,18 +59,22 @@ pub fn schedule(kernel: &Kernel, middle: usize, machine: &Machine) -> Vec<Step> 
     let row_bytes = bytes(contraction) + bytes(&kernel.stages[middle - 1]);
     let weight_bytes = bytes(contraction) * contraction.reduced_axes()[0].extent().estimate();
     let rows = outer.last().map_or(1, |rows| rows.typical);
-    let by_rows = rows >= ROWS_PER_THREAD * threads || columns.typical <= 2 * root.lanes();
+    // Weights that not even the last cache holds take more rows to hide.
+    let enough =
+        if weight_bytes > 8 * machine.l2_bytes { 2 * ROWS_PER_THREAD } else { ROWS_PER_THREAD };
+    let by_rows = rows >= enough * threads || columns.typical <= 2 * root.lanes();
 
     let mut extents: Vec<_> = outer.iter().map(|axis| (axis.var.clone(), 1)).collect();
     let mut within = Vec::new();
     if let Some(axis) = outer.pop() {
         // Weights that do not stay in cache are read again for each block, so blocks are larger.
-        let room = if weight_bytes < machine.l2_bytes * 2 / 3 {
-            machine.l2_bytes / 4
-        } else {
-            machine.l2_bytes
+        let most = match () {
+            () if weight_bytes < machine.l2_bytes * 2 / 3 => {
+                (machine.l2_bytes / 4 / row_bytes).max(12)
+            }
+            () => (machine.l2_bytes / row_bytes).max(enough),
         };
-        let most = (room / row_bytes / TILE_ROWS).clamp(2, 8) * TILE_ROWS;
+        let most = div_ceil(most - 2, TILE_ROWS).min(8) * TILE_ROWS;
         let length = match () {
             () if !by_rows => most.max(rows),
             () if axis.fixed && rows <= 2 * most * threads => root.balanced(rows, most + 1),
