@@ -11,11 +11,15 @@ use crate::{Algorithms, winograd};
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 use tensor_ir::plan::IMPRECISE;
-use tensor_ir::{Binary, BufferId, DType, Expr, Index, Machine, Stage, Substitution, Var};
+use tensor_ir::{Binary, BufferId, DType, Expr, Index, Machine, Scalar, Stage, Substitution, Var};
 
 /// The norm to which a row is scaled, so that each element fits 16 bits. With a column of at most
 /// twice this norm, no dot product can leave 32 bits.
 const NORM: f64 = 32_700.0;
+
+/// The length that a symbolic sum is allowed for. Beyond it, overflow would need all rounding errors
+/// to line up.
+const LONGEST_UNKNOWN: i64 = 1 << 24;
 
 /// With fewer columns or channels than this, rounding costs what the multiplies would save.
 const LEAST_WIDTH: i64 = 24;
@@ -69,10 +73,9 @@ pub(crate) fn rewrite(graph: &mut Graph, machine: &Machine, algorithms: Algorith
         let [(a, a_unit), (b, b_unit)] =
             [(left, false), (right, true)].map(|(factor, is_right)| {
                 let summed = factor.summed(stage.reduced_axes());
-                let is_weight = is_right && graph.is_constant(&factor.source);
-                let key = (factor.source.id, factor.channel, summed.clone(), op, is_weight);
+                let key = (factor.source.id, factor.channel, summed.clone(), op, is_right);
                 let made: &Words =
-                    made.entry(key).or_insert_with(|| factor.words(graph, op, &summed, is_weight));
+                    made.entry(key).or_insert_with(|| factor.words(graph, op, &summed, is_right));
                 let mut index = factor.index.clone();
                 index[factor.channel] = Index::from(&word);
                 (made.words.at(&index), made.unit.as_ref().map(|unit| unit.broadcast_at(&index)))
@@ -169,8 +172,8 @@ impl Factor {
         self.index.iter().zip(self.source.shape()).map(summed).collect()
     }
 
-    fn words(&self, graph: &mut Graph, op: Binary, summed: &[Summed], is_weight: bool) -> Words {
-        let unit = self.source.dtype().is_float().then(|| self.unit(graph, summed, is_weight));
+    fn words(&self, graph: &mut Graph, op: Binary, summed: &[Summed], is_right: bool) -> Words {
+        let unit = self.source.dtype().is_float().then(|| self.unit(graph, summed, is_right));
         let scale = unit
             .as_ref()
             .map(|unit| graph.compute(DType::F32, unit.shape(), |at| unit.at(at).reciprocal()));
@@ -201,8 +204,8 @@ impl Factor {
     }
 
     /// For each row, what it is divided by so that whatever one result sums over has a norm within
-    /// [`NORM`], or twice that for weights. It has size one where something is summed.
-    fn unit(&self, graph: &mut Graph, summed: &[Summed], is_weight: bool) -> Value {
+    /// [`NORM`], or twice that for the right factor. It has size one where something is summed.
+    fn unit(&self, graph: &mut Graph, summed: &[Summed], is_right: bool) -> Value {
         let all = summed.iter().map(|&summed| summed == Summed::All).collect_vec();
         let windows = summed.iter().map(|summed| matches!(summed, Summed::Window(_))).collect_vec();
         let taps = summed
@@ -213,7 +216,7 @@ impl Factor {
         if windows.contains(&true) {
             squares = reduced(graph, Binary::Max, &squares, &windows, |x| x * taps);
         }
-        let peak = is_weight.then(|| {
+        let peak = is_right.then(|| {
             reduced(
                 graph,
                 Binary::Larger,
@@ -228,18 +231,21 @@ impl Factor {
             .filter(|(summed, _)| **summed == Summed::All)
             .map(|(_, size)| size);
         // Rounding can lengthen a vector by half the root of its number of elements.
-        let slack = (depth.product::<Index>().estimate() as f64 * taps as f64).sqrt() / 2.0;
+        let depth = depth.product::<Index>().as_constant().unwrap_or(LONGEST_UNKNOWN);
+        let slack = (depth as f64 * taps as f64).sqrt() / 2.0;
+        // Weights that are not finite spoil their column in any arithmetic.
+        let is_known = graph.is_constant(&self.source);
         graph.compute(DType::F32, squares.shape(), |at| {
             let norm = squares.at(at).sqrt();
-            let Some(peak) = &peak else {
-                let unit = (&norm / NORM).larger(1e-30);
-                return norm
-                    .lt(f64::INFINITY)
-                    .select(&Expr::index(0), IMPRECISE)
-                    .lookup(&1.into(), |_| unit);
-            };
             let longest = f64::from(i32::MAX) / (NORM + 1.0 + slack) - slack - 8.0;
-            (peak.at(at) / NORM).larger(1e-30).larger(norm / longest)
+            let unit = match &peak {
+                Some(peak) => (peak.at(at) / NORM).larger(&norm / longest),
+                None => &norm / NORM,
+            };
+            let is_finite = norm.lt(f64::INFINITY) | Expr::from(Scalar::from(is_known));
+            is_finite
+                .select(&Expr::index(0), IMPRECISE)
+                .lookup(&1.into(), |_| unit.like(1e-30).larger(&unit))
         })
     }
 }
