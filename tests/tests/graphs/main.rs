@@ -34,6 +34,25 @@ fn feed(rng: &mut StdRng, writer: &Writer, smaller: bool) -> Feed {
     writer.inputs.iter().map(input).collect()
 }
 
+/// The same inputs, but with one NaN, which must reach just the results that depend on it.
+fn with_nan(rng: &mut StdRng, mut feed: Feed) -> Option<Feed> {
+    let first = &mut feed[0].1;
+    let mut elements = first.elements::<f32>().ok()?.into_owned();
+    *elements.choose_mut(rng)? = f32::NAN;
+    *first = Tensor::new(first.shape(), elements).ok()?;
+    Some(feed)
+}
+
+/// The same inputs, but with nothing along one of the symbolic sizes.
+fn emptied(rng: &mut StdRng, writer: &Writer, mut feed: Feed) -> Option<Feed> {
+    let symbol = writer.inputs[0].0.shape.iter().filter_map(|size| size.symbol).choose(rng)?;
+    for ((value, dtype), (_, tensor)) in writer.inputs.iter().zip(&mut feed) {
+        let size = |size: &Size| if size.symbol == Some(symbol) { 0 } else { size.most };
+        *tensor = random(rng, *dtype, &value.shape.iter().map(size).collect_vec(), 1.0);
+    }
+    Some(feed)
+}
+
 /// The outputs for each feed.
 fn run(file: &[u8], options: &Options, feeds: &[Feed]) -> Result<Vec<Tensor>, tilewright::Error> {
     let compiled = Model::from_bytes(file.to_vec())?.compile(options)?;
@@ -48,8 +67,11 @@ fn compare(found: &Tensor, expected: &Tensor, tolerance: f32) -> Result<(), Stri
         return Err(format!("the shape is {:?}, not {:?}", found.shape(), expected.shape()));
     }
     let [got, want] = [found, expected].map(|tensor| tensor.elements::<f32>().unwrap());
-    let allowed = tolerance * want.iter().fold(1.0, |most, x| x.abs().max(most));
-    match got.iter().zip(&*want).position(|(a, b)| a.is_nan() || (a - b).abs() > allowed) {
+    let finite = want.iter().filter(|x| x.is_finite());
+    let allowed = tolerance * finite.fold(1.0, |most, x| x.abs().max(most));
+    let agree =
+        |(a, b): (&f32, &f32)| a == b || (a - b).abs() <= allowed || a.is_nan() && b.is_nan();
+    match got.iter().zip(&*want).position(|pair| !agree(pair)) {
         Some(at) => Err(format!("{} for {} at {at} of {:?}", got[at], want[at], found.shape())),
         None => Ok(()),
     }
@@ -76,8 +98,15 @@ fn hold(seed: u64, style: Style, budget: usize, oracle: Target) -> Result<(), St
     let mut outputs = Vec::from_iter(values.pop());
     outputs.extend(values.into_iter().filter(|_| rng.random_bool(0.15)));
     let symbolic = writer.inputs[0].0.shape.iter().any(|size| size.symbol.is_some());
-    let feeds = (0..=u8::from(symbolic)).map(|n| feed(&mut rng, &writer, n > 0)).collect_vec();
+    let mut feeds = (0..=u8::from(symbolic)).map(|n| feed(&mut rng, &writer, n > 0)).collect_vec();
     let (file, threads) = (writer.encode(&outputs), *[1, 2, 2, 3].choose(&mut rng).unwrap());
+    // What MaxPool makes of NaN depends on the order in which it meets its elements.
+    let spoiled = with_nan(&mut rng, feeds[0].clone()).filter(|_| rng.random_bool(0.3));
+    feeds.extend(spoiled.filter(|_| !writer.listing.contains("MaxPool")));
+    // Many models have no meaning for an empty input, and say so.
+    let reference = Options { target: oracle, ..Options::default() };
+    let is_valid = |feed: &Feed| run(&file, &reference, std::slice::from_ref(feed)).is_ok();
+    feeds.extend(emptied(&mut rng, &writer, feeds[0].clone()).filter(is_valid));
     let precision = if rng.random_bool(0.3) { Precision::I16 } else { Precision::F32 };
     let options = Options { threads: NonZeroUsize::new(threads), precision, ..Options::default() };
     catch(|| check(&file, oracle, &options, &feeds)).map_err(|fault| {
