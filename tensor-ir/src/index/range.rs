@@ -1,12 +1,26 @@
 //! What can be proved from the variables' ranges. A `false` answer means "not proved".
 
 use super::{Atom, Index, IndexOp, Var};
+use std::cell::Cell;
 
 /// Inclusive bounds, in which the extreme values stand for the infinities.
 type Range = (i64, i64);
 
 /// How many variables a proof may eliminate before it gives up.
 const PROOF_DEPTH: u32 = 8;
+
+/// A size that leaves one over when it is cut into tiles of any common width.
+const AWKWARD_SIZE: i64 = 6721;
+
+impl Var {
+    /// The first or the last value when each size is awkward. Clears `valid` if there is none.
+    fn corner(&self, last: bool, valid: &Cell<bool>) -> i64 {
+        let Some(end) = self.end() else { return AWKWARD_SIZE };
+        let end = end.evaluate(&|var| var.corner(last, valid));
+        valid.set(valid.get() && self.0.least < end && end < i64::MAX);
+        if last { end.saturating_sub(1) } else { self.0.least }
+    }
+}
 
 impl Atom {
     fn numeric_range(&self) -> Range {
@@ -65,7 +79,17 @@ impl Index {
     }
 
     pub fn is_non_negative(&self) -> bool {
-        self.prove_non_negative(PROOF_DEPTH)
+        let (least, most) = self.numeric_range();
+        least >= 0
+            || most >= 0 && !self.has_negative_corner() && self.prove_non_negative(PROOF_DEPTH)
+    }
+
+    /// Most claims that ranges do not settle are false, and an example is far cheaper than a proof.
+    fn has_negative_corner(&self) -> bool {
+        [false, true].into_iter().any(|last| {
+            let valid = Cell::new(true);
+            self.evaluate(&|var| var.corner(last, &valid)) < 0 && valid.get()
+        })
     }
 
     pub fn is_negative(&self) -> bool {
