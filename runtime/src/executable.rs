@@ -3,7 +3,7 @@
 use crate::block::CACHE_LINE;
 use crate::crew::Crew;
 use crate::frame::{Context, Frame, Queue};
-use crate::output::{Destination, Owned};
+use crate::output::{Destination, Returned, Spare};
 use crate::program::Program;
 use crate::{Error, Pool, Routine, pages};
 use itertools::Itertools;
@@ -40,6 +40,8 @@ pub struct Executable {
     pool: Pool,
     /// The workspaces that no run is using. There are as many as have ever run at once.
     idle: Mutex<Vec<Workspace>>,
+    /// One for each output.
+    spares: Vec<Spare>,
 }
 
 /// All that one run writes to, but for its outputs.
@@ -80,7 +82,9 @@ fn weights(program: &Program) -> impl Iterator<Item = Range<usize>> {
 
 impl Executable {
     pub fn new(plan: Plan<Arc<Routine>>, pool: &Pool) -> Result<Self, Error> {
-        Ok(Self { program: Program::new(plan, &[])?, pool: pool.clone(), idle: Mutex::default() })
+        let spares = plan.outputs.iter().map(|_| Spare::default()).collect();
+        let program = Program::new(plan, &[])?;
+        Ok(Self { program, pool: pool.clone(), idle: Mutex::default(), spares })
     }
 
     pub fn output_types(&self) -> impl Iterator<Item = DType> {
@@ -93,9 +97,9 @@ impl Executable {
     }
 
     pub fn run(&self, inputs: &[View]) -> Result<Vec<Tensor>, Error> {
-        let mut outputs = Owned::several(self.program.outputs.len());
+        let mut outputs = self.spares.iter().map(Returned::new).collect_vec();
         self.execute(inputs, &mut outputs, None)?;
-        Ok(outputs.into_iter().map(Owned::into_tensor).collect())
+        Ok(outputs.into_iter().map(Returned::into_tensor).collect())
     }
 
     /// Writes into `outputs`, each of which must have the type and shape of its result.
@@ -105,7 +109,7 @@ impl Executable {
 
     /// Runs once, and times each launch.
     pub fn profile(&self, inputs: &[View]) -> Result<Vec<KernelTime>, Error> {
-        let mut outputs = Owned::several(self.program.outputs.len());
+        let mut outputs = self.spares.iter().map(Returned::new).collect_vec();
         Ok(self.execute(inputs, &mut outputs, Some(Vec::new()))?.unwrap_or_default())
     }
 

@@ -151,6 +151,15 @@ enum Memory<'a> {
 }
 
 impl Memory<'_> {
+    fn populate(&mut self) {
+        let bytes: &mut [u8] = match self {
+            Self::Source(_) => return,
+            Self::Kept(bytes) => bytes,
+            Self::Intermediate(block) => block,
+        };
+        bytes.par_chunks_mut(HUGE_PAGE).for_each(pages::populate);
+    }
+
     fn address(&mut self) -> usize {
         match self {
             Self::Source(tensor) => tensor.bytes().as_ptr().expose_provenance(),
@@ -221,10 +230,8 @@ impl Job<'_> {
                     Some(memory) => memory,
                     None => intermediate(&tensors[id.0])?,
                 };
-                if let Memory::Kept(bytes) = &mut memory
-                    && launch.outputs.contains(&id)
-                {
-                    bytes.par_chunks_mut(HUGE_PAGE).for_each(pages::populate);
+                if launch.outputs.contains(&id) {
+                    memory.populate();
                 }
                 arguments.push(memory.address() as i64);
                 self.memory.insert(id, memory);

@@ -3,6 +3,8 @@
 use crate::block::Block;
 use crate::{Error, Shaped};
 use bytes::Bytes;
+use std::mem;
+use std::sync::{Arc, Mutex, PoisonError, Weak};
 use tensor_ir::plan::TensorInfo;
 use tensor_ir::{DType, Tensor, View, ViewMut};
 
@@ -24,6 +26,10 @@ fn mismatch(role: &'static str, tensor: &TensorInfo, shape: &[usize], given: Vie
     Error::Mismatch { role, name, expected, given: given.into() }
 }
 
+fn bytes(tensor: &TensorInfo, shape: &[usize]) -> usize {
+    shape.iter().copied().fold(tensor.dtype.size(), usize::saturating_mul)
+}
+
 impl Destination for ViewMut<'_> {
     fn reserve(&mut self, tensor: &TensorInfo, shape: &[usize]) -> Result<&mut [u8], Error> {
         if (self.view().dtype(), self.view().shape()) != (tensor.dtype, shape) {
@@ -42,18 +48,16 @@ pub struct Owned {
 }
 
 impl Owned {
+    fn empty() -> Self {
+        Self { dtype: DType::U8, shape: vec![0], len: 0, block: Block::default() }
+    }
+
     pub fn several(count: usize) -> Vec<Self> {
-        let empty = |_| Self { dtype: DType::U8, shape: vec![0], len: 0, block: Block::default() };
-        (0..count).map(empty).collect()
+        (0..count).map(|_| Self::empty()).collect()
     }
 
     pub fn view(&self) -> View<'_> {
         View::from_bytes(self.dtype, &self.shape, &self.block[..self.len]).expect("a whole tensor")
-    }
-
-    pub fn into_tensor(self) -> Tensor {
-        let bytes = Bytes::from_owner(self.block).slice(..self.len);
-        Tensor::from_bytes(self.dtype, &self.shape, bytes).expect("a whole tensor")
     }
 
     /// Adds `row`, which has the shape of the other rows, at the end of the first axis.
@@ -74,7 +78,7 @@ impl Owned {
 
 impl Destination for Owned {
     fn reserve(&mut self, tensor: &TensorInfo, shape: &[usize]) -> Result<&mut [u8], Error> {
-        let len = shape.iter().copied().fold(tensor.dtype.size(), usize::saturating_mul);
+        let len = bytes(tensor, shape);
         if len > self.block.len() {
             let refused = || Error::out_of_memory(&tensor.name, tensor.dtype, shape);
             self.block = Block::passing(len + self.len / 4).ok_or_else(refused)?;
@@ -82,5 +86,95 @@ impl Destination for Owned {
         (self.dtype, self.len) = (tensor.dtype, len);
         shape.clone_into(&mut self.shape);
         Ok(&mut self.block[..len])
+    }
+}
+
+/// For one output, the memory of the result that was dropped last. Left to the allocator it would go
+/// back to the system, and faulting it in again can take longer than the rest of a run.
+#[derive(Default)]
+pub struct Spare(Arc<Mutex<Block>>);
+
+fn exchange(spare: &Mutex<Block>, block: Block) -> Block {
+    mem::replace(&mut spare.lock().unwrap_or_else(PoisonError::into_inner), block)
+}
+
+/// A result that the caller will own.
+pub struct Returned {
+    result: Owned,
+    spare: Weak<Mutex<Block>>,
+}
+
+impl Returned {
+    pub fn new(spare: &Spare) -> Self {
+        let block = exchange(&spare.0, Block::default());
+        let result = Owned { len: block.len(), block, ..Owned::empty() };
+        Self { result, spare: Arc::downgrade(&spare.0) }
+    }
+
+    pub fn into_tensor(mut self) -> Tensor {
+        let (dtype, shape) = (self.result.dtype, mem::take(&mut self.result.shape));
+        Tensor::from_bytes(dtype, &shape, Bytes::from_owner(self)).expect("a whole tensor")
+    }
+}
+
+impl Destination for Returned {
+    fn reserve(&mut self, tensor: &TensorInfo, shape: &[usize]) -> Result<&mut [u8], Error> {
+        // A small result may be kept for long, so it must not hold on to much more than it needs.
+        if self.result.block.len() / 2 > bytes(tensor, shape) {
+            self.result = Owned::empty();
+        }
+        self.result.reserve(tensor, shape)
+    }
+}
+
+impl AsRef<[u8]> for Returned {
+    fn as_ref(&self) -> &[u8] {
+        &self.result.block[..self.result.len]
+    }
+}
+
+impl Drop for Returned {
+    fn drop(&mut self) {
+        if let Some(spare) = self.spare.upgrade() {
+            exchange(&spare, mem::take(&mut self.result.block));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn result(spare: &Spare, len: usize, value: u8) -> Tensor {
+        let info =
+            TensorInfo { name: String::new(), dtype: DType::U8, shape: Vec::new(), constant: None };
+        let mut returned = Returned::new(spare);
+        returned.reserve(&info, &[len]).unwrap().fill(value);
+        returned.into_tensor()
+    }
+
+    fn spare_bytes(spare: &Spare) -> usize {
+        spare.0.lock().unwrap().len()
+    }
+
+    #[test]
+    fn memory_is_reused_only_once_its_result_is_dropped() {
+        let spare = Spare::default();
+        let (first, second) = (result(&spare, 100, 1), result(&spare, 100, 2));
+        let address = second.bytes().as_ptr();
+        drop(second);
+        assert_eq!(spare_bytes(&spare), 100);
+        let third = result(&spare, 90, 3);
+        assert_eq!((third.bytes().as_ptr(), spare_bytes(&spare)), (address, 0));
+        drop(spare);
+        assert_eq!((&first.bytes()[..], &third.bytes()[..]), (&[1; 100][..], &[3; 90][..]));
+    }
+
+    #[test]
+    fn a_small_result_does_not_keep_a_large_block() {
+        let spare = Spare::default();
+        drop(result(&spare, 1000, 1));
+        drop(result(&spare, 10, 2));
+        assert_eq!(spare_bytes(&spare), 10);
     }
 }
