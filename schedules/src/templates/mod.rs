@@ -6,7 +6,6 @@
 mod contraction;
 mod map;
 mod reduction;
-mod register_tile;
 mod rows;
 mod sandwich;
 mod sketch;

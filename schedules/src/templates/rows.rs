@@ -60,8 +60,7 @@ pub fn block(sketch: &mut Sketch, feeders: &[usize]) -> Option<Block> {
     outer.iter().for_each(|axis| sketch.mark(Action::Parallel, axis));
     outer.extend(serial);
 
-    let site = sketch.site(outer.last()?);
-    sketch.enter(&outer);
+    let site = sketch.enter(&outer)?;
     sketch.axes.iter_mut().for_each(|axis| axis.partial = *axis == block);
     Some(Block { site, extents, pack_at })
 }

@@ -1,5 +1,6 @@
 //! A stage's loops and memory accesses, kept up to date as a template writes steps for it.
 
+use super::contraction::{Right, right};
 use crate::{Action, Shares, Side, Site, Step};
 use itertools::Itertools;
 use tensor_ir::{BufferId, Expr, Index, IndexOp, Kernel, Kind, Machine, Role, Stage, Var};
@@ -45,8 +46,7 @@ pub struct Sketch<'a> {
     numbers: Vec<Index>,
     /// About how many operations the innermost loop has.
     pub weight: i64,
-    /// Whether the right factor is widened from integers, which are never packed ahead of time.
-    pub has_codes: bool,
+    pub right: Right,
     pub steps: Vec<Step>,
 }
 
@@ -130,7 +130,7 @@ impl<'a> Sketch<'a> {
                 .collect(),
             numbers: indices(|kind| matches!(kind, Kind::Index(_))).cloned().collect(),
             weight: stage.value.reduction().unwrap_or(&stage.value).cost(),
-            has_codes: super::contraction::has_codes(kernel, stage),
+            right: right(kernel, stage),
             steps: Vec::new(),
         }
     }
@@ -269,11 +269,13 @@ impl<'a> Sketch<'a> {
         }
     }
 
-    /// Makes `outer` the outermost loops, and leaves the sketch with just the loops inside them.
-    pub fn enter(&mut self, outer: &[Axis]) {
+    /// Makes `outer` the outermost loops, leaves the sketch with just the loops inside them, and
+    /// returns that place.
+    pub fn enter(&mut self, outer: &[Axis]) -> Option<Site> {
         let rest = self.select(|axis| !outer.contains(axis));
         self.reorder(&[outer, &rest].concat());
         self.axes = rest;
+        outer.last().map(|axis| self.site(axis))
     }
 
     /// Orders `axes` so that the longest steps through `address` are outermost.
@@ -309,9 +311,7 @@ impl<'a> Sketch<'a> {
 
     /// Whether a reference is to weights that will be laid out to suit the loops.
     pub fn is_packed(&self, reference: &Reference) -> bool {
-        reference.usage == Usage::Factor(Side::Right)
-            && self.role(reference) == Role::Constant
-            && !self.has_codes
+        reference.usage == Usage::Factor(Side::Right) && self.right == Right::Weights
     }
 
     /// Fuses neighbours among `axes` wherever that is free, and returns what is left.

@@ -1,6 +1,6 @@
 //! The cost model of a contraction's innermost tile: rows by vectors of accumulators.
 
-use super::sketch::{Axis, div_ceil};
+use crate::templates::sketch::{Axis, div_ceil};
 use itertools::Itertools;
 use tensor_ir::Machine;
 

@@ -1,0 +1,137 @@
+//! Sums of products in which each factor is reused: matrix products and convolutions.
+//!
+//! Columns, which only the right factor depends on, lie in lanes, and that factor is packed into
+//! panels. Rows, which only the left one depends on, are unrolled, and its elements are broadcast.
+
+mod loops;
+mod register_tile;
+mod sharing;
+
+use super::sketch::{Axis, Sketch, Usage, iterations};
+use super::{Block, Context};
+use crate::{Action, Side};
+use loops::{Loops, exclusive};
+use sharing::{LEAST_TASK, RowBlocks, Sharing};
+use tensor_ir::{DType, Kernel, Role, Stage, Var};
+
+/// The rows from which a packed copy of activations pays for itself.
+const ROWS_TO_PACK: i64 = 12;
+
+/// The most codes in a word.
+const MOST_CODES: i64 = 16;
+
+/// The most bytes that are fetched ahead in one step of the reduction: two cache lines.
+const PREFETCH_BYTES: i64 = 128;
+
+/// What a right factor is made of, which decides when it is packed.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Right {
+    /// Packed at compile time.
+    Weights,
+    /// Constant integers that stand for floats. They are widened in each run, and so stay small.
+    Codes,
+    Activations,
+}
+
+pub fn right(kernel: &Kernel, stage: &Stage) -> Right {
+    let Some([_, factor]) = stage.factors() else { return Right::Activations };
+    let sources = || factor.loads().map(|(id, _)| kernel.buffer(id));
+    if sources().any(|source| source.role != Role::Constant) {
+        Right::Activations
+    } else if factor.dtype().is_float() && sources().any(|source| source.dtype == DType::I32) {
+        Right::Codes
+    } else {
+        Right::Weights
+    }
+}
+
+/// Whether there are columns, and dot products along the reduction would not do better.
+pub fn fits(sketch: &Sketch) -> bool {
+    let Some(columns) = exclusive(sketch, Side::Right).pop() else { return false };
+    let along = |axis: &Axis| {
+        axis.typical >= sketch.lanes() && sketch.terms().all(|r| r.is_contiguous(axis))
+    };
+    let few_rows =
+        iterations(&exclusive(sketch, Side::Left)) < 4 && sketch.right == Right::Activations;
+    !((columns.typical < 4 || few_rows) && sketch.reduced().iter().any(along))
+}
+
+/// A size that counts the rows of a contraction whose right factor is packed in every run. With a
+/// single row that packing is wasted, so the case is worth a schedule of its own.
+pub fn single_row_size(kernel: &Kernel) -> Option<Var> {
+    let contractions = || kernel.stages.iter().filter(|stage| stage.contraction().is_some());
+    if contractions().any(|stage| right(kernel, stage) == Right::Weights) {
+        return None;
+    }
+    let stage = contractions().next()?;
+    let (columns, rows): (Vec<_>, Vec<_>) = stage
+        .axes
+        .iter()
+        .partition(|axis| stage.factors().is_some_and(|[_, right]| right.mentions(axis)));
+    let size = rows.last()?.extent().as_var()?;
+    columns.iter().all(|axis| axis.extent().as_var() != Some(size)).then(|| size.clone())
+}
+
+pub fn schedule(sketch: &mut Sketch, context: &Context) -> Option<Block> {
+    let original = sketch.own();
+    let mut loops = Loops::of(sketch);
+    let sharing = Sharing::of(sketch, &loops, context);
+    let (height, work) = (iterations(&loops.rows), iterations(&sketch.axes));
+
+    let width = sharing.tile.vectors * sketch.lanes();
+    let (panels, lanes) = sketch.tile(&loops.columns, width, Action::Vectorize);
+    let panels = Vec::from_iter(panels);
+    let blocks = match context.shares {
+        true => sharing.take_blocks(sketch, &mut loops, iterations(&panels)),
+        false => RowBlocks::default(),
+    };
+    let tile = Vec::from_iter(
+        loops.unroll_rows(sketch, sharing.tile, sharing.wraps).into_iter().chain([lanes.clone()]),
+    );
+    let slabs = sharing.slab.map(|size| loops.take_slabs(sketch, size)).unwrap_or_default();
+
+    let outer = match sharing.by_rows {
+        true => [&loops.batch[..], &blocks.loops, &panels].concat(),
+        false => [&loops.batch[..], &panels, &blocks.loops].concat(),
+    };
+    let tasks = &outer[..outer.len() - if sharing.hosts { panels.len() } else { 0 }];
+    if context.shares && (work > LEAST_TASK || tasks.iter().any(|axis| !axis.fixed)) {
+        tasks.iter().for_each(|axis| sketch.mark(Action::Parallel, axis));
+    }
+    sketch.reorder(&[&outer[..], &slabs, &loops.rows, &loops.depth, &tile].concat());
+
+    let in_lanes = sketch.used(Usage::Factor(Side::Right)).all(|r| r.is_contiguous(&lanes));
+    let site = |axis: Option<&Axis>| axis.map(|axis| sketch.site(axis));
+    let (task, slab) = (site(tasks.last()), site(slabs.last().or(outer.last())));
+    match sharing.right {
+        Right::Weights => pack_weights(sketch, &sharing, &loops, &[panels, slabs].concat()),
+        // With one tile of rows each weight is used once, and is widened in registers.
+        Right::Codes if height <= sharing.tile.rows || slab.is_none() => {
+            let codes = loops.depth.last().filter(|axis| axis.fixed && axis.typical <= MOST_CODES);
+            codes.into_iter().for_each(|axis| sketch.mark(Action::Unroll, axis));
+        }
+        Right::Codes => sketch.push(Action::Pack(Side::Right, slab)),
+        Right::Activations if height < ROWS_TO_PACK && in_lanes => {}
+        Right::Activations => {
+            sketch.push(Action::Pack(Side::Right, context.pack_at.clone().or(task)))
+        }
+    }
+
+    let (last, (cut, length)) = blocks.loops.last().zip(blocks.cut).filter(|_| sharing.hosts)?;
+    let covered = |axis: &Axis| {
+        if axis.var == cut { Some(length) } else { tasks.contains(axis).then_some(1) }
+    };
+    let extents = original.iter().filter_map(|axis| Some((axis.var.clone(), covered(axis)?)));
+    Some(Block { site: sketch.site(last), extents: extents.collect(), pack_at: None })
+}
+
+/// Packs constant weights, and fetches them one of the `pieces` ahead unless they are few.
+fn pack_weights(sketch: &mut Sketch, sharing: &Sharing, loops: &Loops, pieces: &[Axis]) {
+    sketch.push(Action::Pack(Side::Right, None));
+    let bytes = sharing.right_bytes.saturating_mul(iterations(&loops.batch));
+    let ahead = loops.batch.iter().chain(pieces).rfind(|axis| axis.typical > 1);
+    if let Some(ahead) = ahead.filter(|_| bytes > sketch.machine.l2_bytes / 16) {
+        let rate = PREFETCH_BYTES / sharing.element;
+        sketch.push(Action::Prefetch { name: ahead.var.to_string(), rate });
+    }
+}

@@ -1,0 +1,128 @@
+//! How a contraction's work is cut up for the threads and the caches.
+//!
+//! Threads that take different rows pass nothing between their caches from one kernel to the next,
+//! but each reads all the weights. So they take rows if they have enough to hide that, else panels.
+
+use super::loops::Loops;
+use super::register_tile::Tile;
+use super::{Right, right};
+use crate::templates::Context;
+use crate::templates::sketch::{Axis, Sketch, Usage, div_ceil, iterations};
+use crate::{Shares, Side};
+use tensor_ir::Var;
+
+/// The multiply-adds below which a task is not worth handing out.
+pub const LEAST_TASK: i64 = 1 << 16;
+
+/// The rows over which a core takes as long to multiply one byte of weights as to fetch it twice.
+const ROWS_PER_BYTE: i64 = 8;
+
+/// Tasks for each thread where more cost no extra traffic, so that a late thread can be helped.
+const TASKS_PER_THREAD: i64 = 4;
+
+pub struct Sharing {
+    pub right: Right,
+    /// The bytes of one element of the right factor.
+    pub element: i64,
+    /// The bytes of each factor, for one item of the batch.
+    pub right_bytes: i64,
+    left_bytes: i64,
+    pub by_rows: bool,
+    /// Whether a task is all the panels of a block of rows, which other stages produce in it.
+    pub hosts: bool,
+    pub tile: Tile,
+    pub wraps: bool,
+    /// The depth of a slab, if a whole panel would crowd the cache.
+    pub slab: Option<i64>,
+}
+
+/// The loops over blocks of rows.
+#[derive(Default)]
+pub struct RowBlocks {
+    pub loops: Vec<Axis>,
+    /// The axis that was cut, and the length of its pieces.
+    pub cut: Option<(Var, i64)>,
+}
+
+impl Sharing {
+    pub fn of(sketch: &Sketch, loops: &Loops, context: &Context) -> Self {
+        let (kernel, threads) = (sketch.kernel, sketch.machine.threads as i64);
+        let (height, depth) = (iterations(&loops.rows), iterations(&loops.depth));
+        let factor = sketch.stage.factors().expect("it is a contraction")[1];
+        let element = factor.stored_type(|id| kernel.buffer(id).dtype).size() as i64;
+        let right_bytes = depth.saturating_mul(loops.columns.typical * element);
+        let left = sketch.used(Usage::Factor(Side::Left));
+        let left = left.map(|r| kernel.buffer(r.buffer).elements().estimate()).fold(1, i64::max);
+        let left_bytes = div_ceil(left.saturating_mul(4), iterations(&loops.batch));
+
+        let right = right(kernel, sketch.stage);
+        let hidden = right_bytes < left_bytes || height >= threads * ROWS_PER_BYTE * element;
+        let by_rows = right == Right::Weights && hidden;
+        let (tile, wraps) = loops.tile(sketch, if by_rows && context.shares { threads } else { 1 });
+        let slab = sketch.machine.l2_bytes / 4 / (tile.vectors * sketch.lanes() * element);
+        let slab = (depth > slab && height > tile.rows).then_some(slab);
+        let hosts = by_rows && context.is_fed;
+        Self { right, element, right_bytes, left_bytes, by_rows, hosts, tile, wraps, slab }
+    }
+
+    /// Takes from the rows the loops that, with the batch and these many `panels`, make the tasks.
+    pub fn take_blocks(&self, sketch: &mut Sketch, loops: &mut Loops, panels: i64) -> RowBlocks {
+        let (threads, l2) = (sketch.machine.threads as i64, sketch.machine.l2_bytes);
+        let (height, batch) = (iterations(&loops.rows), iterations(&loops.batch));
+        if loops.rows.is_empty() || self.right == Right::Codes && batch >= threads {
+            return RowBlocks::default();
+        }
+        let panels_apart = if self.hosts { 1 } else { panels };
+        let row_work =
+            iterations(&loops.depth).saturating_mul(loops.columns.typical) / panels_apart;
+        let least = div_ceil(LEAST_TASK, row_work);
+
+        // Each block reads the right factor again, from memory if that does not stay in cache.
+        let streams = self.right_bytes > l2 / 2 || self.right == Right::Activations;
+        let costly = self.slab.is_some() || self.right == Right::Codes || streams && self.by_rows;
+        let tasks = threads * if costly { 1 } else { TASKS_PER_THREAD };
+        let count = div_ceil(tasks, batch.saturating_mul(panels_apart));
+        let hiding = ROWS_PER_BYTE * self.element;
+        let cached = (l2 / 3).saturating_mul(height) / self.left_bytes;
+        let cached = cached.max(if streams { 2 * hiding } else { self.tile.rows });
+
+        match &loops.rows.clone()[..] {
+            [rows] if !rows.fixed => {
+                let least =
+                    least.max(if self.right_bytes > l2 / 8 { hiding } else { self.tile.rows });
+                let most = if streams { cached } else { cached.min(div_ceil(height, count)) };
+                let shares = Shares { among: threads, least, most: most.max(2 * least) };
+                let (outer, inner) = sketch.divide(rows, shares);
+                let cut = Some((rows.var.clone(), inner.typical));
+                loops.rows = vec![inner];
+                RowBlocks { loops: vec![outer], cut }
+            }
+            _ if self.by_rows => {
+                let size = div_ceil(height, count.max(threads)).max(least).min(cached);
+                self.split_rows(sketch, &mut loops.rows, size)
+            }
+            _ => self.split_rows(sketch, &mut loops.rows, div_ceil(height, count).max(least)),
+        }
+    }
+
+    /// Blocks of about `size` rows, which hold whole tiles if there are more than threads.
+    fn split_rows(&self, sketch: &mut Sketch, rows: &mut Vec<Axis>, size: i64) -> RowBlocks {
+        let innermost = rows.len() - 1 - usize::from(self.wraps);
+        let is_too_long = |n: &usize| iterations(&rows[*n..]) > size || !rows[*n].fixed;
+        let cut = (0..=innermost).rfind(is_too_long).unwrap_or(0);
+        let (axis, inside) = (rows[cut].clone(), iterations(&rows[cut + 1..]));
+        let is_fine = div_ceil(axis.typical * inside, size) > sketch.machine.threads as i64;
+        let whole_tiles = (1..=self.tile.rows).find(|n| n * inside % self.tile.rows == 0);
+        let unit = whole_tiles.filter(|_| cut == innermost && is_fine).unwrap_or(1);
+        let (units, all) = (div_ceil(size, inside * unit), div_ceil(axis.typical, unit));
+        let length =
+            unit * if axis.fixed && units < all { sketch.balanced(all, units) } else { units };
+        let mut loops: Vec<_> = rows.drain(..cut).collect();
+        if !axis.fixed || length < axis.typical {
+            let (outer, inner) = sketch.split(&axis, length);
+            loops.push(outer);
+            rows[0] = inner;
+        }
+        RowBlocks { loops, cut: Some((axis.var, length)) }
+    }
+}
