@@ -3,7 +3,7 @@
     python conformance.py OUT_DIR
 
 Each case becomes OUT_DIR/NAME/{model.onnx, data.json, test_data_set_N/{input,output}_K.pb};
-data.json holds the case's own rtol and atol, as ONNX's runner applies them.
+data.json holds the case's own rtol and atol.
 """
 
 import json
@@ -16,9 +16,6 @@ from typing import Any
 import onnx
 from onnx import numpy_helper
 from onnx.backend.test.case.node import collect_testcases
-
-# What ONNX's own runner, onnx.backend.test.runner, allows a bfloat16 output.
-BFLOAT16_RTOL = 2**-6
 
 TO_PROTO: dict[str | None, Callable[[Any, str], Any]] = {
     "tensor_type": numpy_helper.from_array,
@@ -42,10 +39,8 @@ def main(root: Path) -> None:
         folder = root / case.name
         folder.mkdir(parents=True, exist_ok=True)
         onnx.save(case.model, folder / "model.onnx")
+        (folder / "data.json").write_text(json.dumps({"rtol": case.rtol, "atol": case.atol}))
         graph = case.model.graph
-        types = {port.type.tensor_type.elem_type for port in graph.output}
-        rtol = max(case.rtol, BFLOAT16_RTOL) if types == {onnx.TensorProto.BFLOAT16} else case.rtol
-        (folder / "data.json").write_text(json.dumps({"rtol": rtol, "atol": case.atol}))
         for index, (inputs, outputs) in enumerate(case.data_sets):
             data = folder / f"test_data_set_{index}"
             data.mkdir(exist_ok=True)
