@@ -17,7 +17,7 @@ const GENERAL_COPIES: usize = 12;
 const VECTOR_COPIES: usize = 4;
 
 /// From this many statements for each result of a loop, what follows it needs registers of its own.
-const LONG_EPILOGUE: usize = 8;
+const LONG_EPILOGUE: usize = 6;
 
 /// Steps up to this cannot overflow when the loop's end is multiplied by them.
 const SMALL_STEP: i64 = 1 << 16;

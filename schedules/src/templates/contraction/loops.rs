@@ -33,13 +33,13 @@ impl Loops {
         Self { batch, rows, columns, depth }
     }
 
-    /// The tile for one of some `shares` of the rows, and whether it runs across the two innermost
+    /// The tile for one of some `shares` of the rows and `sharers` of the panels, and whether it runs across the two innermost
     /// row axes. That costs some address arithmetic, but leaves no short tile at the end of each
     /// row of an image.
-    pub fn tile(&self, sketch: &Sketch, shares: i64) -> (Tile, bool) {
+    pub fn tile(&self, sketch: &Sketch, [shares, sharers]: [i64; 2]) -> (Tile, bool) {
         let depth = iterations(&self.depth);
         let best = |rows: Option<&Axis>, scattered| {
-            register_tile::best(sketch.machine, rows, scattered, &self.columns, depth)
+            register_tile::best(sketch, rows, scattered, &self.columns, depth, sharers)
         };
         let share = |axis: &Axis| Axis { typical: div_ceil(axis.typical, shares), ..axis.clone() };
         let [.., outer, inner] = &self.rows[..] else {

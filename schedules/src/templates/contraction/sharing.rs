@@ -58,7 +58,12 @@ impl Sharing {
         let right = right(kernel, sketch.stage);
         let hidden = right_bytes < left_bytes || height >= threads * ROWS_PER_BYTE * element;
         let by_rows = right == Right::Weights && hidden;
-        let (tile, wraps) = loops.tile(sketch, if by_rows && context.shares { threads } else { 1 });
+        let cuts = match () {
+            () if !context.shares || iterations(&loops.batch) > 1 && !by_rows => [1, 1],
+            () if by_rows => [threads, 1],
+            () => [1, threads],
+        };
+        let (tile, wraps) = loops.tile(sketch, cuts);
         let slab = sketch.machine.l2_bytes / 4 / (tile.vectors * sketch.lanes() * element);
         let slab = (depth > slab && height > tile.rows).then_some(slab);
         let hosts = by_rows && context.is_fed;
