@@ -194,7 +194,8 @@ fn a_profile_counts_arithmetic_at_the_sizes_of_the_run() {
         let product = times.iter().max_by_key(|time| time.flops).unwrap();
         // Padding to whole vectors and copying the result may add a little.
         assert!((360_000..400_000).contains(&product.flops), "{product:?}");
-        assert!(product.label == "y" && product.bytes >= 4 * (300 * 300 + 2 * 600), "{product:?}");
+        // These weights are exact in 16 bits, and may be kept in them.
+        assert!(product.label == "y" && product.bytes >= 2 * 300 * 300 + 4 * 1200, "{product:?}");
     });
 }
 

@@ -15,11 +15,12 @@ fn inspect(model: &str, target: Target, stage: Stage) -> String {
     model.parse::<Source>().unwrap().open().unwrap().model.inspect(&options, stage).unwrap()
 }
 
-/// For each launch, the names of the nodes whose work it does.
+/// For each launch, the names of the nodes whose work it does. Launches that share their names, as
+/// those that arrange a Winograd convolution's weights and watch its input do, count as one.
 fn launches(model: &str) -> Vec<String> {
     let plan = inspect(model, Target::Host, Stage::Fused);
     let launches = plan.lines().filter(|line| line.contains(" = k"));
-    launches.map(|line| line.split_once('#').unwrap().1.into()).collect()
+    launches.map(|line| line.split_once('#').unwrap().1.into()).unique().collect()
 }
 
 /// The instructions of each loop that has no other inside it.
@@ -47,14 +48,14 @@ fn innermost_loops(listing: &str) -> Vec<Vec<&str>> {
 #[test]
 fn operators_that_are_spelled_as_several_nodes_are_one_kernel() {
     for model in ["op:attention", "op:layernorm", "op:rmsnorm", "op:softmax"] {
-        assert_eq!(launches(model).len(), 1, "{model}");
+        let plan = inspect(model, Target::Host, Stage::Fused);
+        assert_eq!(plan.matches(" = k").count(), 1, "{plan}");
     }
 }
 
 #[test]
 fn networks_fuse_to_few_kernels() {
-    // A Winograd convolution has two more: one arranges its weights, and one watches its input.
-    for (model, most) in [("resnet18", 50), ("mobilenetv2", 38), ("bert", 57)] {
+    for (model, most) in [("resnet18", 36), ("mobilenetv2", 38), ("bert", 57)] {
         let launches = launches(model);
         assert!(launches.len() <= most, "{model}: {launches:#?}");
         let alone = |map: &str, nodes: &str| {
