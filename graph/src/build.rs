@@ -184,6 +184,12 @@ impl Graph {
         self.push(value.dtype, shape, Op::reshape(self.next_id(), value, shape))
     }
 
+    /// The tensor that `value` is a reshape of, if it is one.
+    pub fn reshaped_from(&self, value: &Value) -> Option<Value> {
+        let is_reshape = matches!(self[value.id].op, Op::Compute(_, Form::Reshape));
+        self.operands(value.id).next().filter(|_| is_reshape).map(|id| self.value(id))
+    }
+
     /// Axis `n` of the result is axis `axes[n]` of `value`.
     pub fn transpose(&mut self, value: &Value, axes: &[usize]) -> Value {
         let shape: Vec<_> = axes.iter().map(|&axis| value.shape[axis].clone()).collect();

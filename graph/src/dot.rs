@@ -54,8 +54,7 @@ pub(crate) fn rewrite(graph: &mut Graph, machine: &Machine, algorithms: Algorith
         let Some(stage) = graph[id].pure_stage().filter(|_| !graph[id].is_constant()) else {
             continue;
         };
-        let Some(channel) = stage.reduced_axes().iter().max_by_key(|axis| axis.extent().estimate())
-        else {
+        let Some(channel) = channel(stage) else {
             continue;
         };
         let Some(op) = instruction(graph, id, stage, channel, machine, algorithms) else {
@@ -93,6 +92,13 @@ pub(crate) fn rewrite(graph: &mut Graph, machine: &Machine, algorithms: Algorith
         graph.redefine(id, Op::Compute(vec![stage], Form::General));
     }
     !made.is_empty()
+}
+
+/// The summed axis to make words along: the longest that is not a window's.
+fn channel(stage: &Stage) -> Option<&Var> {
+    let index = stage.factors()?[0].as_load().map_or(&[][..], |(_, index)| index);
+    let is_plain = |axis: &Var| index.iter().any(|i| i.as_var() == Some(axis));
+    stage.reduced_axes().iter().max_by_key(|axis| (is_plain(axis), axis.extent().estimate()))
 }
 
 fn elements(op: Binary) -> i64 {

@@ -149,6 +149,13 @@ impl Grouper<'_> {
         let is_first_reduction = stage.value.reduction().is_some()
             && before.is_none_or(|before| is_sliced_finely(before));
         let has_rows = stage.contraction().is_none() || !is_sliced_finely(&shared);
+        // Slices that lie side by side in lanes go together, so they make few tasks.
+        let (buffer, result) = (&self.graph[root].result, &self.graph[root].stages()[0]);
+        let innermost = buffer.order.iter().rev().find_map(|&dim| result.store[dim].as_var());
+        let in_lanes =
+            innermost.is_some_and(|axis| shared.contains(axis)) && !is_sliced_finely(&shared);
+        let has_rows =
+            has_rows && !(in_lanes && slices.estimate() < 256 * self.machine.threads as i64);
         (cached && has_rows && !shared.is_empty() && (!narrows || is_first_reduction))
             .then_some(shared)
     }

@@ -117,7 +117,11 @@ impl Inliner<'_> {
             return false;
         }
         if is_view(&stage.value) {
-            return true;
+            // A small view that divides is better worked out once than for each element of a map.
+            let divides = stage.value.indices().iter().any(|i| i.op_count() > 0);
+            let size = |id: BufferId| self.graph[id].result.elements().estimate();
+            let repeats = |read: &Read| !read.in_term && size(read.home) / 64 >= size(id);
+            return !(divides && reads.iter().any(repeats));
         }
         let when_known =
             |read: &Read| self.graph[read.home].is_constant() == self.graph[id].is_constant();

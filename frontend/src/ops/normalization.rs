@@ -141,8 +141,53 @@ fn batch_in_training(g: &mut Builder, n: &Node) -> Result<Vec<Value>> {
     Ok(outputs)
 }
 
+/// Standardises runs of `members` channels. Moments go through each channel's own, so that the
+/// large reductions and the result keep the shape, and with it the layout, of `x`.
+fn standardize_groups(g: &mut Builder, x: &Value, members: &Index, epsilon: f64) -> Value {
+    let spatial = (2..x.rank()).collect_vec();
+    let pooled = |g: &mut Builder, each: Value| {
+        g.compute(each.dtype(), each.shape(), |i| {
+            let member = |r: &[Index]| each.at(&replaced(i, 1, &i[1] / members * members + &r[0]));
+            Expr::sum(std::slice::from_ref(members), member)
+                / Expr::index(members).cast(each.dtype())
+        })
+    };
+    let means = mean(g, x, &spatial, |x| x);
+    let average = pooled(g, means);
+    let deviations = g.compute(average.dtype(), x.shape(), |i| x.at(i) - average.broadcast_at(i));
+    let squares = mean(g, &deviations, &spatial, |x| &x * &x);
+    let variance = pooled(g, squares);
+    divide_by_root(g, &deviations, &variance, epsilon).0
+}
+
+/// Group normalisation of `x`, with the node's scale and bias for each group.
+fn by_groups(g: &mut Builder, n: &Node, x: &Value, members: &Index) -> Result<Value> {
+    let standard = standardize_groups(g, x, members, epsilon(n)?);
+    let mut spread = |position| {
+        let each = n.input(position)?;
+        let groups = g.divide(&x.shape()[1], members)?;
+        g.same_size(&each.elements(), &groups)?;
+        let each = g.reshape(each, &[groups]);
+        let channels = g.compute(each.dtype(), &x.shape()[1..2], |i| each.at(&[&i[0] / members]));
+        per_channel(g, x, &channels)
+    };
+    let (scale, bias) = (spread(1)?, spread(2)?);
+    affine(g, x.dtype(), &standard, &scale, Some(&bias))
+}
+
 fn instance(g: &mut Builder, n: &Node) -> Result<Value> {
     let x = n.float_input(0)?;
+    // Exporters spell group normalisation as this operator on a reshaped tensor.
+    if let Some(whole) = g.reshaped_from(x)
+        && let ([batch, channels, ..], [same, groups, ..]) = (whole.shape(), x.shape())
+        && batch == same
+        && let Some((channels, groups @ 1..)) = channels.as_constant().zip(groups.as_constant())
+        && channels > 0
+        && channels % groups == 0
+    {
+        let y = by_groups(g, n, &whole, &(channels / groups).into())?;
+        return Ok(g.reshape(&y, x.shape()));
+    }
     let standard = standardize(g, x, &(2..x.rank()).collect_vec(), epsilon(n)?);
     channel_affine(g, n, &standard.value)
 }
@@ -150,15 +195,11 @@ fn instance(g: &mut Builder, n: &Node) -> Result<Value> {
 fn group(g: &mut Builder, n: &Node) -> Result<Value> {
     let (x, groups) = (n.float_input(0)?, sizes::count("num_groups", n.required("num_groups")?)?);
     let members = g.divide(&x.shape()[sizes::axis(1, x.rank())?], &groups.into())?;
-    let grouped =
-        g.reshape(x, &[&x.shape()[..1], &[groups.into(), members], &x.shape()[2..]].concat());
-    let standard = standardize(g, &grouped, &(2..grouped.rank()).collect_vec(), epsilon(n)?).value;
     // Before opset 21, there is a scale and a bias for each group.
     if n.opset < 21 && n.input(1)?.elements() == groups {
-        let y = channel_affine(g, n, &standard)?;
-        return Ok(g.reshape(&y, x.shape()));
+        return by_groups(g, n, x, &members);
     }
-    let standard = g.reshape(&standard, x.shape());
+    let standard = standardize_groups(g, x, &members, epsilon(n)?);
     channel_affine(g, n, &standard)
 }
 

@@ -15,6 +15,8 @@ pub struct Axis {
     pub fixed: bool,
     /// Whether only a block of the axis is computed at a time.
     pub partial: bool,
+    /// For a fused axis, the outermost of its parts, and the iterations in each step of that.
+    pub merged_from: Option<(Var, i64)>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -82,6 +84,7 @@ impl<'a> Sketch<'a> {
             typical: block.unwrap_or_else(|| var.extent().estimate()).max(1),
             fixed: var.extent().as_constant().is_some() || block == Some(1),
             partial: block.is_some(),
+            merged_from: None,
         };
         let own = stage
             .axes
@@ -235,7 +238,9 @@ impl<'a> Sketch<'a> {
         order.insert(position + 1, inner.clone());
         self.reorder(&order);
         let name = format!("{}_{}", outer.var, inner.var);
+        let (outermost, run) = outer.merged_from.clone().unwrap_or((outer.var.clone(), 1));
         let fused = Axis {
+            merged_from: Some((outermost, run.saturating_mul(inner.typical))),
             var: Var::below(&name, outer.var.extent() * inner.var.extent()),
             reduces: inner.reduces,
             typical: outer.typical.saturating_mul(inner.typical),

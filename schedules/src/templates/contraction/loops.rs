@@ -4,6 +4,9 @@ use super::register_tile::{self, Tile};
 use crate::templates::sketch::{Axis, Sketch, Usage, div_ceil, iterations};
 use crate::{Action, Side};
 
+/// The longest run of rows that is merged with outer ones where other stages feed the contraction.
+const MOST_RUN: i64 = 160;
+
 /// How much faster a tile that runs across row axes must look before it is chosen.
 const WRAP_MARGIN: f64 = 1.03;
 
@@ -21,16 +24,32 @@ pub struct Loops {
     pub rows: Vec<Axis>,
     pub columns: Axis,
     pub depth: Vec<Axis>,
+    /// Whether what a block of rows reads can be bounded closely.
+    pub can_host: bool,
 }
 
 impl Loops {
-    pub fn of(sketch: &mut Sketch) -> Self {
+    pub fn of(sketch: &mut Sketch, is_fed: bool) -> Self {
         let left = sketch.used(Usage::Factor(Side::Left)).next().unwrap_or(sketch.store());
         let depth = sketch.merge(Sketch::sorted(sketch.reduced(), &left.address));
-        let rows = sketch.merge(exclusive(sketch, Side::Left));
+        let mut rows = exclusive(sketch, Side::Left);
+        // A block of merged rows makes other stages produce whole runs of all but the outermost.
+        let is_short = |n: &usize| {
+            rows[*n..].iter().all(|axis| axis.fixed) && iterations(&rows[*n..]) <= MOST_RUN
+        };
+        let short = (0..rows.len()).find(is_short).unwrap_or(rows.len());
+        let apart = if is_fed && rows.last().is_some_and(|axis| axis.fixed) {
+            short.saturating_sub(1)
+        } else {
+            0
+        };
+        let count = rows.len() - apart;
+        let merged = sketch.merge(rows.split_off(apart));
+        let can_host = merged.len() == count || short <= apart + 1;
+        rows.extend(merged);
         let columns = sketch.merge(exclusive(sketch, Side::Right)).pop().expect("it has columns");
         let batch = sketch.select(|axis| !axis.reduces && !rows.contains(axis) && *axis != columns);
-        Self { batch, rows, columns, depth }
+        Self { batch, rows, columns, depth, can_host }
     }
 
     /// The tile for one of some `shares` of the rows and `sharers` of the panels, and whether it runs across the two innermost

@@ -7,7 +7,7 @@ mod loops;
 mod register_tile;
 mod sharing;
 
-use super::sketch::{Axis, Sketch, Usage, iterations};
+use super::sketch::{Axis, Sketch, Usage, div_ceil, iterations};
 use super::{Block, Context};
 use crate::{Action, Side};
 use loops::{Loops, exclusive};
@@ -74,7 +74,7 @@ pub fn single_row_size(kernel: &Kernel) -> Option<Var> {
 
 pub fn schedule(sketch: &mut Sketch, context: &Context) -> Option<Block> {
     let original = sketch.own();
-    let mut loops = Loops::of(sketch);
+    let mut loops = Loops::of(sketch, context.is_fed);
     let sharing = Sharing::of(sketch, &loops, context);
     let (height, work) = (iterations(&loops.rows), iterations(&sketch.axes));
 
@@ -118,8 +118,10 @@ pub fn schedule(sketch: &mut Sketch, context: &Context) -> Option<Block> {
     }
 
     let (last, (cut, length)) = blocks.loops.last().zip(blocks.cut).filter(|_| sharing.hosts)?;
-    let covered = |axis: &Axis| {
-        if axis.var == cut { Some(length) } else { tasks.contains(axis).then_some(1) }
+    let (outermost, run) = cut.merged_from.unwrap_or((cut.var, 1));
+    let covered = |axis: &Axis| match () {
+        () if axis.var == outermost => Some(div_ceil(length + run - 1, run)),
+        () => tasks.contains(axis).then_some(1),
     };
     let extents = original.iter().filter_map(|axis| Some((axis.var.clone(), covered(axis)?)));
     Some(Block { site: sketch.site(last), extents: extents.collect(), pack_at: None })

@@ -9,7 +9,6 @@ use super::{Right, right};
 use crate::templates::Context;
 use crate::templates::sketch::{Axis, Sketch, Usage, div_ceil, iterations};
 use crate::{Shares, Side};
-use tensor_ir::Var;
 
 /// The multiply-adds below which a task is not worth handing out.
 pub const LEAST_TASK: i64 = 1 << 16;
@@ -41,7 +40,7 @@ pub struct Sharing {
 pub struct RowBlocks {
     pub loops: Vec<Axis>,
     /// The axis that was cut, and the length of its pieces.
-    pub cut: Option<(Var, i64)>,
+    pub cut: Option<(Axis, i64)>,
 }
 
 impl Sharing {
@@ -66,7 +65,7 @@ impl Sharing {
         let (tile, wraps) = loops.tile(sketch, cuts);
         let slab = sketch.machine.l2_bytes / 4 / (tile.vectors * sketch.lanes() * element);
         let slab = (depth > slab && height > tile.rows).then_some(slab);
-        let hosts = by_rows && context.is_fed;
+        let hosts = by_rows && context.is_fed && loops.can_host;
         Self { right, element, right_bytes, left_bytes, by_rows, hosts, tile, wraps, slab }
     }
 
@@ -98,7 +97,7 @@ impl Sharing {
                 let most = if streams { cached } else { cached.min(div_ceil(height, count)) };
                 let shares = Shares { among: threads, least, most: most.max(2 * least) };
                 let (outer, inner) = sketch.divide(rows, shares);
-                let cut = Some((rows.var.clone(), inner.typical));
+                let cut = Some((rows.clone(), inner.typical));
                 loops.rows = vec![inner];
                 RowBlocks { loops: vec![outer], cut }
             }
@@ -128,6 +127,6 @@ impl Sharing {
             loops.push(outer);
             rows[0] = inner;
         }
-        RowBlocks { loops, cut: Some((axis.var, length)) }
+        RowBlocks { loops, cut: Some((axis, length)) }
     }
 }
