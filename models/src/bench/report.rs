@@ -143,7 +143,12 @@ mod tests {
             let timing = time.map(|time| Timing::new(&[time], &[10.0 * time], None));
             Row { runtime, timing, error: None, notes: Vec::new() }
         };
-        let workload = Workload { name: "w".into(), inputs: Feed::default(), expected: None };
+        let workload = Workload {
+            name: "w".into(),
+            inputs: Feed::default(),
+            expected: None,
+            stream: Vec::new(),
+        };
         Report::new(&workload, NonZeroUsize::MIN, times.iter().map(row).collect())
     }
 
