@@ -17,7 +17,7 @@ pub(crate) fn choose(graph: &mut Graph) {
         let Some(stage) = graph[id].pure_stage() else { continue };
         let natural = arranged(stage, &natural_order(graph, stage));
         graph[id].result.order = natural;
-        if let Some(wanted) = wanted_order(graph, id) {
+        if let Some(wanted) = wanted_order(graph, id, &exposed) {
             graph[id].result.order = wanted;
         }
     }
@@ -80,7 +80,7 @@ fn natural_order<'a>(graph: &Graph, stage: &'a Stage) -> Vec<&'a Var> {
 }
 
 /// A better order for the node's readers, if there is one.
-fn wanted_order(graph: &Graph, id: BufferId) -> Option<Vec<usize>> {
+fn wanted_order(graph: &Graph, id: BufferId, exposed: &[bool]) -> Option<Vec<usize>> {
     let buffer = &graph[id].result;
     let readers = || graph.users(id).flat_map(|user| graph[user].stages());
     let reads = || {
@@ -90,9 +90,11 @@ fn wanted_order(graph: &Graph, id: BufferId) -> Option<Vec<usize>> {
     };
     let (reader, index) = reads().next()?;
 
-    // A window over each channel needs the channels in lanes. A map can transpose on the way.
+    // A window over each channel needs the channels in lanes. A map can transpose on the way,
+    // which does not pay if the reader has to transpose back.
     if let Some(lanes) = lane_axis(graph, reader)
         && let Some(dim) = index.iter().position(|i| i.mentions(lanes))
+        && !(exposed[reader.buffer.0] && index[dim].as_var().is_some())
         && graph[id].pure_stage()?.value.reduction().is_none()
     {
         return Some(

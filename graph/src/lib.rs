@@ -14,6 +14,7 @@ mod inline;
 mod layout;
 mod narrow;
 mod nest;
+mod partial;
 mod plan;
 mod print;
 mod rewrite;
@@ -47,6 +48,7 @@ impl Graph {
             inline::inline(&mut self);
         }
         layout::choose(&mut self);
+        partial::split_reductions(&mut self, machine);
         let groups = winograd::rewrite(&mut self, machine, algorithms);
         narrow::narrow_weights(&mut self, machine);
         let groups = group::group(&mut self, groups, machine);

@@ -45,9 +45,21 @@ impl<'f> Arithmetic<'_, 'f> {
         self.ins().splat(register_type(Type { dtype, lanes: LANES.into() }), lane)
     }
 
+    pub fn lane_numbers(&mut self) -> Value {
+        self.vector([0, 1, 2, 3], DType::I32)
+    }
+
+    pub fn shuffle_lanes(&mut self, a: Value, b: Value, picks: &[u8]) -> Value {
+        let bytes = picks.iter().flat_map(|&lane| 4 * lane..4 * lane + 4).collect_vec();
+        let (bytes, ty) = (self.0.func.dfg.immediates.push(bytes.into()), self.type_of(a));
+        let [a, b] = [a, b].map(|vector| reinterpret(self.0, vector, types::I8X16));
+        let picked = self.ins().shuffle(a, b, bytes);
+        reinterpret(self.0, picked, ty)
+    }
+
     /// A vector that is true in the lanes `start..end`.
     pub fn within(&mut self, start: Value, end: Value) -> Value {
-        let numbers = self.vector([0, 1, 2, 3], DType::I32);
+        let numbers = self.lane_numbers();
         let [least, most] = [0, LANES].map(|n| self.ins().iconst(types::I64, i64::from(n)));
         let [before_start, before_end] = [start, end].map(|bound| {
             let bound = self.ins().smax(bound, least);

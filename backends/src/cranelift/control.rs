@@ -188,6 +188,8 @@ impl<'a> Translator<'a> {
             Op::Select(..) => self.arithmetic().select(x[0], x[1], x[2]),
             Op::Convert(_) => self.arithmetic().convert(x[0], source, result),
             Op::Bitcast(_) => memory::reinterpret(&mut self.builder, x[0], register_type(result)),
+            Op::LaneNumbers => self.arithmetic().lane_numbers(),
+            Op::Shuffle(_, _, picks) => self.arithmetic().shuffle_lanes(x[0], x[1], picks),
             Op::Fold(op, _) => self.arithmetic().fold(*op, source, x[0]),
         }
     }

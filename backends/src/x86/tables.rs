@@ -230,6 +230,10 @@ pub const SPLAT_LOAD: Row = Row(VEX_Vbroadcastss_ymm_m32, EVEX_Vbroadcastss_zmm_
 pub const PERMUTE_LANES: Row = Row(VEX_Vpermilps_ymm_ymmm256_imm8, EVEX_Vpermilps_zmm_k1z_zmmm512b32_imm8);
 /// Picks groups of four lanes from two vectors as an immediate says.
 pub const PERMUTE_GROUPS: Row = Row(VEX_Vperm2f128_ymm_ymm_ymmm256_imm8, EVEX_Vshuff32x4_zmm_k1z_zmm_zmmm512b32_imm8);
+/// In each four lanes, picks two from one vector and two from another as an immediate says.
+pub const SHUFFLE_LANES: Row = Row(VEX_Vshufps_ymm_ymm_ymmm256_imm8, EVEX_Vshufps_zmm_k1z_zmm_zmmm512b32_imm8);
+/// Reorders the lanes of its last operand as the one before says.
+pub const PERMUTE: Row = Row(VEX_Vpermps_ymm_ymm_ymmm256, EVEX_Vpermps_zmm_k1z_zmm_zmmm512b32);
 /// `!a & b` on `Bool` vectors.
 pub const AND_NOT: Row = Row(VEX_Vandnps_ymm_ymm_ymmm256, VEX_Kandnw_kr_kr_kr);
 pub const STORE_HALVES: Row = Row(VEX_Vcvtps2ph_xmmm128_ymm_imm8, EVEX_Vcvtps2ph_ymmm256_k1z_zmm_imm8_sae);

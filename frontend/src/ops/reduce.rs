@@ -101,13 +101,20 @@ fn arg(g: &mut Builder, n: &Node, op: Binary) -> Result<Value> {
 /// The first or last place along `axis`, which is kept, that holds the extreme or a NaN.
 pub fn place_of_extreme(g: &mut Builder, x: &Value, axis: usize, op: Binary, last: bool) -> Value {
     let best = g.reduce(op, x, &[axis], |x| x);
-    let (pick, never) = if last { (Binary::Larger, -1) } else { (Binary::Smaller, i64::MAX) };
-    g.compute(DType::I64, best.shape(), |i| {
+    // Places of 32 bits fit in vector lanes.
+    let is_short = g.assume(-&x.shape()[axis] + i64::from(i32::MAX));
+    let (pick, dtype) = (
+        if last { Binary::Larger } else { Binary::Smaller },
+        if is_short { DType::I32 } else { DType::I64 },
+    );
+    let never = Expr::from(pick.identity(dtype).expect("an extreme has an identity"));
+    let places = g.compute(dtype, best.shape(), |i| {
         Expr::reduce(pick, &x.shape()[axis..=axis], |r| {
             attains(&x.at(&replaced(i, axis, &r[0])), &best.at(i))
-                .select(&Expr::index(&r[0]), never)
+                .select(&Expr::index(&r[0]).cast(dtype), never)
         })
-    })
+    });
+    g.cast(&places, DType::I64)
 }
 
 /// Whether `x` is the extreme `best`, which a NaN always is.

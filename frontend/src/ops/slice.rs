@@ -176,10 +176,16 @@ fn copy_border(g: &mut Builder, x: &Value, sides: &[[Index; 2]], border: Border)
         kept.push((start, length));
     }
     g.checked(x.dtype(), &shape, |i| {
-        let source = itertools::izip!(i, sides, kept).map(|(i, [before, _], (start, length))| {
-            border(&(i - before - &start), &length).lesser(&length - 1) + start
+        let source = itertools::izip!(i, sides, &kept).map(|(i, [before, _], (start, length))| {
+            border(&(i - before - start), length).lesser(length - 1) + start
         });
-        x.at(&source.collect_vec())
+        let source = source.collect_vec();
+        // Between its borders, a row is a plain copy.
+        let Some(last) = x.rank().checked_sub(1) else { return x.at(&source) };
+        let (place, (start, length)) = (&i[last] - &sides[last][0], &kept[last]);
+        let sides = [&place - start, start + length - &place - 1];
+        let plain = x.at(&replaced(&source, last, place));
+        sides.into_iter().fold(plain, |inner, side| Expr::guard([side], inner, x.at(&source)))
     })
 }
 

@@ -3,6 +3,7 @@
 
 mod builder;
 mod families;
+mod graphs;
 mod networks;
 mod operator;
 

@@ -7,6 +7,7 @@ use bytes::Bytes;
 use itertools::Itertools;
 use std::fmt;
 use std::str::FromStr;
+use tilewright::DType;
 
 /// Keeps the products of a few sizes far from overflow.
 const LARGEST_SIZE: usize = 1 << 28;
@@ -33,7 +34,11 @@ impl Operator {
     pub fn generate(&self) -> Result<Bytes> {
         let mut net = Builder::new();
         (self.family.build)(&mut net, self)?;
-        net.finish(self.family.result)
+        net.finish(self.result())
+    }
+
+    pub(super) fn result(&self) -> DType {
+        self.family.result
     }
 
     /// The sizes, in the order of the family's parameters.

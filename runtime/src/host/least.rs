@@ -5,6 +5,9 @@ use tensor_ir::{DType, Element, Tensor, View};
 /// How many candidates beyond twice the count are gathered between two selections.
 const SLACK: usize = 16;
 
+/// How many keys are ruled out at once.
+const RUN: usize = 32;
+
 pub fn run(keys: View, count: View) -> Result<Vec<Tensor>, String> {
     let count = count.scalar(0).to_i128() as usize;
     let mut shape = keys.shape().to_vec();
@@ -24,13 +27,16 @@ fn select<T: Element + Ord>(keys: &[T], length: usize, count: usize, positions: 
     let mut candidates = Vec::new();
     for row in keys.chunks_exact(length) {
         let mut bound = None;
-        for (position, &key) in row.iter().enumerate() {
-            if bound.is_none_or(|bound| key < bound) {
-                candidates.push((key, position as i64));
-                if candidates.len() == 2 * count + SLACK {
-                    bound = Some(candidates.select_nth_unstable(count - 1).1.0);
-                    candidates.truncate(count);
-                }
+        for (run, first) in row.chunks(RUN).zip((0..).step_by(RUN)) {
+            // With no branch for each key, this test is vectorised.
+            if bound.is_some_and(|bound| !run.iter().fold(false, |any, &key| any | (key < bound))) {
+                continue;
+            }
+            let numbered = run.iter().copied().zip(first..);
+            candidates.extend(numbered.filter(|&(key, _)| bound.is_none_or(|bound| key < bound)));
+            if candidates.len() >= 2 * count + SLACK {
+                bound = Some(candidates.select_nth_unstable(count - 1).1.0);
+                candidates.truncate(count);
             }
         }
         candidates.sort_unstable();

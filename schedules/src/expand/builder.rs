@@ -42,7 +42,7 @@ impl<K: Clone + Eq + std::hash::Hash, V> Scoped<K, V> {
 /// A block that is being written, and the one around it.
 pub struct OpenBlock {
     outer: Vec<Stmt>,
-    mark: usize,
+    marks: [usize; 2],
 }
 
 pub struct Builder<'a> {
@@ -60,6 +60,8 @@ pub struct Builder<'a> {
     /// Loads are keyed with their memory's epoch, which a store or a loop boundary ends.
     computed: Scoped<(Op, Type, u32), Value>,
     epochs: Vec<u32>,
+    /// The variable that each position has been bound to, within an extent.
+    positions: Scoped<(Value, Index), Var>,
 }
 
 impl<'a> Builder<'a> {
@@ -78,6 +80,7 @@ impl<'a> Builder<'a> {
             block: Vec::new(),
             computed: Scoped::default(),
             epochs: Vec::new(),
+            positions: Scoped::default(),
         }
     }
 
@@ -151,6 +154,17 @@ impl<'a> Builder<'a> {
         value
     }
 
+    pub fn look_up(&mut self, name: &str, position: Value, extent: Index) -> Var {
+        let key = (position, extent.clone());
+        if let Some(var) = self.positions.get(&key) {
+            return var.clone();
+        }
+        let var = Var::below(name, &extent);
+        self.push(Stmt::Lookup { var: var.clone(), position, extent });
+        self.positions.insert(key, var.clone());
+        var
+    }
+
     pub fn local(&mut self, ty: Type) -> Local {
         self.locals.push(ty);
         Local(self.locals.len() as u32 - 1)
@@ -175,11 +189,12 @@ impl<'a> Builder<'a> {
     }
 
     pub fn open(&mut self) -> OpenBlock {
-        OpenBlock { outer: std::mem::take(&mut self.block), mark: self.computed.mark() }
+        OpenBlock { outer: std::mem::take(&mut self.block), marks: [self.computed.mark(), self.positions.mark()] }
     }
 
     pub fn close(&mut self, block: OpenBlock) -> Vec<Stmt> {
-        self.computed.rewind(block.mark);
+        self.computed.rewind(block.marks[0]);
+        self.positions.rewind(block.marks[1]);
         std::mem::replace(&mut self.block, block.outer)
     }
 

@@ -16,25 +16,25 @@ const ABREAST: usize = 4;
 
 /// One vector of a vectorised loop.
 #[derive(Clone)]
-struct Vector<'a> {
-    var: &'a Var,
+pub struct Vector<'a> {
+    pub var: &'a Var,
     /// The expression nodes that depend on `var`.
-    varying: &'a FxHashSet<usize>,
+    pub varying: &'a FxHashSet<usize>,
     /// The value of `var` in lane zero.
-    first: i64,
-    active: Lanes,
+    pub first: i64,
+    pub active: Lanes,
 }
 
 /// What one execution of a store has worked out so far.
 #[derive(Default)]
-struct Memo {
+pub struct Memo {
     values: Scoped<(usize, Option<i64>), Value>,
     addresses: Scoped<usize, Index>,
     /// Where vectors in registers have been put, for code that runs lane by lane, and which lane.
     spilled: FxHashMap<usize, Access>,
 }
 
-fn varying(expr: &Expr, var: &Var) -> FxHashSet<usize> {
+pub fn varying(expr: &Expr, var: &Var) -> FxHashSet<usize> {
     let mut varying = FxHashSet::default();
     for node in expr.nodes() {
         let inherits = node.children().iter().any(|child| varying.contains(&child.id()));
@@ -84,8 +84,12 @@ impl Vector<'_> {
 }
 
 impl Expander<'_> {
-    fn vector_type(&self, dtype: DType) -> Type {
+    pub(super) fn vector_type(&self, dtype: DType) -> Type {
         Type { dtype, lanes: self.machine.lanes() }
+    }
+
+    pub(super) fn can_mask(&self, buffer: BufferId) -> bool {
+        self.machine.masks(legalize::memory_type(self.slots[buffer.0].buffer.dtype, self.machine))
     }
 
     fn mask(&self, vector: &Vector) -> Option<Lanes> {
@@ -131,6 +135,12 @@ impl Expander<'_> {
                     if by_lane.is_empty() { Vec::new() } else { vec![vector.is_some_lane()] };
                 let mark = memo.values.mark();
                 this.only_if(needed, &mut |this| {
+                    if store.value.dtype().bits() > 32 {
+                        let write = &mut |this: &mut Self, lane: Index, value| {
+                            this.write(store, &at.with(var, &(lane + vector.first)), value, None);
+                        };
+                        return this.each_value(&store.value, vector, memo, write);
+                    }
                     let value = this.widened(&store.value, vector, memo);
                     this.write(store, &at, value, Some(vector));
                 });
@@ -162,7 +172,7 @@ impl Expander<'_> {
     }
 
     /// Resolves all of `index` but the lane variable.
-    fn resolve_but(&self, index: &Index, lane: Option<&Var>) -> Index {
+    pub(super) fn resolve_but(&self, index: &Index, lane: Option<&Var>) -> Index {
         index
             .substitute(&|var| if Some(var) == lane { None } else { self.values.get(var).cloned() })
     }
@@ -214,9 +224,8 @@ impl Expander<'_> {
 
     fn look_up(&mut self, var: &Var, position: &Expr, memo: &mut Memo) {
         let (position, extent) = (self.value(position, None, memo), self.resolve(var.extent()));
-        let bound = Var::below(var.name(), &extent);
+        let bound = self.out.look_up(var.name(), position, extent);
         self.values.insert(var.clone(), Index::from(&bound));
-        self.out.push(Stmt::Lookup { var: bound, position, extent });
     }
 
     /// The value of `expr` if it is a constant, or an index that unrolling has made one.
@@ -229,7 +238,7 @@ impl Expander<'_> {
     }
 
     /// `expr` as a vector, even if it is the same in every lane.
-    fn widened(&mut self, expr: &Expr, vector: &Vector, memo: &mut Memo) -> Value {
+    pub(super) fn widened(&mut self, expr: &Expr, vector: &Vector, memo: &mut Memo) -> Value {
         let ty = self.vector_type(expr.dtype());
         if let Some(constant) = self.constant(expr).filter(|_| !vector.has(expr)) {
             return self.out.compute(Op::Const(constant), ty);
@@ -246,13 +255,38 @@ impl Expander<'_> {
             return *value;
         }
         let value = match vector {
-            Some(vector) if vector.is_scalar_work(expr) => self.lane_by_lane(expr, vector, memo),
+            Some(vector) if vector.is_scalar_work(expr) => {
+                self.ramp(expr, vector).unwrap_or_else(|| self.lane_by_lane(expr, vector, memo))
+            }
             _ => self.operation(expr, vector, memo),
         };
         if expr.is_shared() || vector.is_none() {
             memo.values.insert(key, value);
         }
         value
+    }
+
+    /// `expr`, if it is an index that grows evenly with the lane and that 32 bits can stand for.
+    fn ramp(&mut self, expr: &Expr, vector: &Vector) -> Option<Value> {
+        let Kind::Cast(dtype, number) = expr.kind() else { return None };
+        let Kind::Index(index) = number.kind() else { return None };
+        let (least, most) = index.numeric_range();
+        let fits = i32::try_from(least).and(i32::try_from(most)).is_ok();
+        let index = self.resolve_but(index, Some(vector.var));
+        let exact = *dtype == DType::I32 || *dtype == DType::F32 && fits;
+        let step = index.stride(vector.var).filter(|_| exact)?;
+        let ty = self.vector_type(DType::I32);
+        let [first, step] = [index.with(vector.var, &vector.first.into()), step].map(|index| {
+            let word = self.out.compute(Op::Index(index), Type { dtype: DType::I64, lanes: 1 });
+            let low = self.out.compute(Op::Convert(word), Type { lanes: 1, ..ty });
+            self.out.compute(Op::Splat(low), ty)
+        });
+        let mut offsets = self.out.compute(Op::LaneNumbers, ty);
+        if index.stride(vector.var)? != 1 {
+            offsets = self.out.compute(Op::Binary(Binary::Mul, offsets, step), ty);
+        }
+        let numbers = self.out.compute(Op::Binary(Binary::Add, first, offsets), ty);
+        Some(self.out.compute(Op::Convert(numbers), self.vector_type(*dtype)))
     }
 
     fn operand(&mut self, expr: &Expr, vector: Option<&Vector>, memo: &mut Memo) -> Value {
@@ -359,7 +393,10 @@ impl Expander<'_> {
                 let access = Access { buffer, at: first, mask: self.mask(vector) };
                 self.out.compute(Op::Load(access), self.vector_type(expr.dtype()))
             }
-            Some(vector) => self.lane_by_lane(expr, vector, memo),
+            Some(vector) => match self.cover(buffer, at, vector) {
+                Some(cover) => self.load_cover(cover, expr.dtype()),
+                None => self.lane_by_lane(expr, vector, memo),
+            },
         }
     }
 
@@ -430,8 +467,9 @@ impl Expander<'_> {
         let ty = self.vector_type(sides[0].dtype());
         let [then, otherwise] = [(sides[0], &chosen), (sides[1], &others)].map(|(side, vector)| {
             // With no lane to serve, even a load that is the same for all lanes may be out of range.
-            let needed =
-                if side.as_constant().is_some() { Vec::new() } else { vec![vector.is_some_lane()] };
+            let is_safe =
+                side.as_constant().is_some() || side.as_load().is_some() && vector.has(side);
+            let needed = if is_safe { Vec::new() } else { vec![vector.is_some_lane()] };
             let mark = memo.values.mark();
             let value = self.choose(needed, ty, memo, &mut |this, needed, memo| {
                 if needed {
@@ -448,6 +486,22 @@ impl Expander<'_> {
     }
 
     fn lane_by_lane(&mut self, expr: &Expr, vector: &Vector, memo: &mut Memo) -> Value {
+        let buffer = self.out.temporary(expr.dtype(), 0);
+        let access = |at| Access { buffer, at, mask: None };
+        self.each_value(expr, vector, memo, &mut |this, lane, value| {
+            this.out.store(access(lane), value)
+        });
+        self.out.compute(Op::Load(access(0.into())), self.vector_type(expr.dtype()))
+    }
+
+    /// Gives `sink` each active lane, and `expr` in that lane as a scalar.
+    fn each_value(
+        &mut self,
+        expr: &Expr,
+        vector: &Vector,
+        memo: &mut Memo,
+        sink: &mut dyn FnMut(&mut Self, Index, Value),
+    ) {
         let in_registers = |node: &&Expr| {
             matches!(node.kind(), Kind::Load(id, _) if self.slots[id.0].scope == Scope::Registers)
                 && vector.has(node)
@@ -458,17 +512,12 @@ impl Expander<'_> {
             (node.id(), self.spill(value, n + 1))
         };
         let spilled: Vec<_> = held.into_iter().enumerate().map(spill).collect();
-        let buffer = self.out.temporary(expr.dtype(), 0);
         self.each_lane(vector, &mut |this, lane| {
             let element = |buffer| Access { buffer, at: lane.clone(), mask: None };
             let spilled = spilled.iter().map(|&(node, buffer)| (node, element(buffer))).collect();
             this.values.insert(vector.var.clone(), &lane + vector.first);
             let value = this.value(expr, None, &mut Memo { spilled, ..Memo::default() });
-            this.out.store(element(buffer), value);
+            sink(this, lane, value);
         });
-        self.out.compute(
-            Op::Load(Access { buffer, at: 0.into(), mask: None }),
-            self.vector_type(expr.dtype()),
-        )
     }
 }

@@ -3,6 +3,7 @@
 
 mod builder;
 mod lanes;
+mod shuffles;
 
 use crate::Phase;
 use crate::nest::{Nest, Root, Slot};
@@ -68,6 +69,10 @@ impl Expander<'_> {
             match nest {
                 Nest::Loop { var, cuts, body } => self.serial(var, cuts, body),
                 Nest::Unrolled { var, body } => {
+                    let crosswise = self.crosswise(var, body);
+                    if crosswise.is_some_and(|store| self.store_crosswise(var, store)) {
+                        continue;
+                    }
                     for value in 0..self.extent(var).as_constant().expect("it is versioned") {
                         self.values.insert(var.clone(), value.into());
                         self.block(body);
@@ -77,8 +82,9 @@ impl Expander<'_> {
                     self.block(body)
                 }
                 Nest::Version { var, most, masked, body } => {
-                    let extent = self.extent(var);
-                    self.versions(var, &extent, &cases(&extent, *most, *masked), body);
+                    let (extent, masked) =
+                        (self.extent(var), *masked || self.masks_rows(var, body));
+                    self.versions(var, &extent, &cases(&extent, *most, masked), body);
                     self.extents.remove(var);
                 }
                 Nest::If { inside, then, otherwise } => {
@@ -200,7 +206,7 @@ fn cases(extent: &Index, most: i64, masked: bool) -> Vec<Case> {
     }
     let full = values.first().filter(|&&n| n == most).copied().map(exact);
     let empty = values.last().filter(|&&n| n == 0).copied().map(exact);
-    full.into_iter().chain([Case { least: 1, extent: extent.clone() }]).chain(empty).collect()
+    full.into_iter().chain([Case { least: 1, extent: extent.lesser(most) }]).chain(empty).collect()
 }
 
 /// Every value of `index` from zero up, largest first, if it depends only on a few short loops.

@@ -5,9 +5,12 @@ use super::statement::Assignment;
 use super::{Builder, Nest, Root, Scope};
 use crate::Side;
 use crate::arrange::{Mode, Place};
-use tensor_ir::{Expr, Index, Kind, Var};
+use tensor_ir::{Expr, Index, Kind, Substitution, Var};
 
 const CACHE_LINE: i64 = 64;
+
+/// The most operations in a factor whose code is repeated for each row of a transposed tile.
+const MOST_TRANSPOSED_COST: i64 = 5;
 
 impl Builder<'_> {
     /// The loops around a stage's innermost work that lie inside `place`, outermost first.
@@ -55,10 +58,15 @@ impl Builder<'_> {
         let index: Vec<_> = loops.iter().map(|l| Index::from(&l.var)).collect();
         assignment.set_factor(side, Expr::load(buffer, dtype, index.clone()));
 
+        let tiling = self.transpose(&factor, &mut loops);
+        let (is_tiled, count) = (tiling.is_some(), loops.len());
+        let mut tiling = Substitution::of(tiling.into_iter().flatten());
+        let (index, factor) = (tiling.indices(&index), tiling.apply(&factor));
         let copy = Assignment::copy(buffer, index, factor.clone());
         for (depth, l) in loops.iter_mut().enumerate() {
             l.mode = match l.mode {
                 Mode::Vector if self.is_contiguous(&factor, &l.var) => Mode::Vector,
+                Mode::Unrolled if is_tiled && depth + 2 == count => Mode::Unrolled,
                 _ if depth == 0 && place.is_none() => Mode::Parallel,
                 _ => Mode::Serial,
             };
@@ -79,6 +87,34 @@ impl Builder<'_> {
             }
             None => self.program.roots.push(Root { name, parallel, body, writes: buffer }),
         }
+    }
+
+    /// If `factor` is contiguous not along the lanes but along another of a copy's `loops`, makes
+    /// square tiles of the two. Returns their counters in terms of the new loops.
+    fn transpose(&self, factor: &Expr, loops: &mut Vec<Loop>) -> Option<[(Var, Index); 2]> {
+        let (lanes, last) = (self.machine.lanes() as i64, loops.len().checked_sub(1)?);
+        let is_strided =
+            loops[last].mode == Mode::Vector && !self.is_contiguous(factor, &loops[last].var);
+        let suits = |l: &Loop| {
+            l.most.estimate() >= lanes / 2
+                && self.is_contiguous(factor, &l.var)
+                && loops.iter().all(|other| !other.var.extent().mentions(&l.var))
+        };
+        let is_light = factor.cost() <= MOST_TRANSPOSED_COST && factor.dtype().bits() == 32;
+        let along = loops.iter().rposition(suits).filter(|_| is_strided && is_light)?;
+        Some([(last, Mode::Unrolled), (along, Mode::Vector)].map(|(depth, mode)| {
+            let whole = loops[depth].clone();
+            let (name, extent) = (whole.var.name(), whole.var.extent());
+            let tile = Var::below(&format!("{name}o"), extent.div_ceil(lanes));
+            let start = Index::from(&tile) * lanes;
+            let rest =
+                if extent % lanes == 0 { lanes.into() } else { (extent - &start).lesser(lanes) };
+            let var = Var::below(&format!("{name}i"), rest);
+            let most = whole.most.div_ceil(lanes);
+            loops[depth] = Loop { var: tile, most, mode: Mode::Serial, ..whole.clone() };
+            loops.push(Loop { var: var.clone(), most: lanes.into(), mode, ..whole.clone() });
+            (whole.var, start + &var)
+        }))
     }
 
     fn is_contiguous(&self, expr: &Expr, lane: &Var) -> bool {

@@ -110,8 +110,7 @@ impl Assignment {
             reduction => {
                 let linear =
                     |i: &Index| i.stride(&lanes.var).is_some_and(|s| s.as_constant().is_some());
-                reduction.iter().all(|(_, term)| narrow(term))
-                    && narrow(&self.value)
+                narrow(reduction.as_ref().map_or(&self.value, |(_, term)| term))
                     && self.when.iter().all(linear)
                     && self.lookups.iter().all(|(_, position)| !position.mentions(&lanes.var))
             }
@@ -176,9 +175,20 @@ fn enclose((l, inserts): &Level, body: Vec<Nest>) -> Vec<Nest> {
     match l.mode {
         Mode::Parallel => body,
         Mode::Vector => versioned(l, body),
-        Mode::Unrolled => versioned(l, vec![Nest::Unrolled { var, body }]),
+        Mode::Unrolled => versioned(l, vec![unrolled(var, body)]),
         Mode::Serial | Mode::Peeled => vec![Nest::Loop { var, cuts, body }],
     }
+}
+
+/// An unrolled loop. If its iterations would all choose the same version, that is done outside it.
+fn unrolled(var: Var, mut body: Vec<Nest>) -> Nest {
+    if let [Nest::Version { var: versioned, body: inner, .. }] = &mut body[..]
+        && !versioned.extent().mentions(&var)
+    {
+        *inner = vec![unrolled(var, std::mem::take(inner))];
+        return body.remove(0);
+    }
+    Nest::Unrolled { var, body }
 }
 
 fn enclose_all(levels: &[Level], body: Vec<Nest>) -> Vec<Nest> {

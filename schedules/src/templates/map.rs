@@ -10,6 +10,12 @@ const MOST_CASES: i64 = 8;
 /// The operations per element from which arithmetic outweighs gathering lanes one by one.
 const HEAVY: i64 = 12;
 
+/// The most rows that a transpose works along at once. Their open lines stay in the first cache.
+const STREAMS: i64 = 128;
+
+/// The rows that scalar code works on side by side.
+const JAMMED: i64 = 4;
+
 pub fn schedule(sketch: &mut Sketch, context: &Context) {
     let axes = Sketch::sorted(sketch.own(), &sketch.store().address);
     let mut axes = sketch.merge(axes);
@@ -23,30 +29,84 @@ pub fn schedule(sketch: &mut Sketch, context: &Context) {
     outer.extend(inner.drain(..inner.len().saturating_sub(2)));
     inner.iter().for_each(|axis| sketch.mark(Action::Unroll, axis));
 
-    let strided =
-        sketch.used(Usage::Epilogue).find(|r| r.uses(&innermost) && !r.is_contiguous(&innermost));
-    let across =
-        strided.map(|reference| outer.iter().position(|axis| reference.is_contiguous(axis)));
-    let lanes = sketch.lanes();
-    match across {
-        // A transpose goes by square tiles, so that each cache line is used whole on both sides.
-        Some(Some(position)) if sketch.weight < HEAVY && inner.is_empty() => {
-            let (row_tiles, rows) = sketch.split(&outer[position], 16);
-            let (column_tiles, columns) = sketch.split(&innermost, 64);
-            outer[position] = row_tiles;
-            outer.push(column_tiles);
-            inner = vec![rows, columns];
-        }
-        Some(_) if sketch.weight < HEAVY && inner.is_empty() => outer.push(innermost),
-        _ => {
-            let vectors =
-                if sketch.weight < HEAVY && inner.is_empty() && innermost.fixed { 4 } else { 1 };
-            let (tiles, vector) = sketch.tile(&innermost, vectors * lanes, Action::Vectorize);
-            outer.extend(tiles);
-            inner.push(vector);
-        }
+    if sketch.weight < HEAVY * sketch.lookups_along(&innermost) {
+        // Rows that look up the same positions go together, and check each only once.
+        let alike = outer.iter().rposition(|axis| sketch.lookups_along(axis) == 0);
+        inner.extend(alike.map(|position| jam(sketch, &mut outer, position)));
+        outer.push(innermost);
+        return finish(sketch, context, outer, inner);
+    }
+    let is_light = sketch.weight < HEAVY && inner.is_empty();
+    if is_light && let Some(position) = crossing(sketch, &outer, &innermost) {
+        let across = outer.remove(position);
+        let tile = transpose(sketch, &mut outer, across, innermost);
+        return finish(sketch, context, outer, tile);
+    }
+    let moving = || sketch.used(Usage::Epilogue).filter(|r| r.uses(&innermost));
+    if is_light && moving().count() > 0 && !moving().any(|r| sketch.is_near(r, &innermost)) {
+        outer.push(innermost);
+    } else {
+        let vectors = if is_light && innermost.fixed { 4 } else { 1 };
+        let (tiles, vector) = sketch.tile(&innermost, vectors * sketch.lanes(), Action::Vectorize);
+        outer.extend(tiles);
+        inner.push(vector);
     }
     finish(sketch, context, outer, inner);
+}
+
+/// Takes a few iterations of one of the `outer` axes, to be unrolled inside the others.
+fn jam(sketch: &mut Sketch, outer: &mut Vec<Axis>, position: usize) -> Axis {
+    let (tiles, rows) = sketch.tile(&outer[position], JAMMED, Action::Unroll);
+    outer.splice(position..=position, tiles);
+    rows
+}
+
+/// Which of the `outer` axes is better in lanes than the `innermost`, along which stores run.
+fn crossing(sketch: &Sketch, outer: &[Axis], innermost: &Axis) -> Option<usize> {
+    let (lanes, loads) = (sketch.lanes(), || sketch.used(Usage::Epilogue));
+    let suits = |axis: &Axis| {
+        axis.typical >= (lanes / 4).max(2)
+            && sketch.lookups_along(axis) == 0
+            && loads().any(|r| r.uses(axis))
+            && loads().all(|r| !r.uses(axis) || r.is_contiguous(axis))
+    };
+    let position = outer.iter().rposition(suits)?;
+    let interleaves =
+        innermost.fixed && innermost.typical <= lanes / 4 && position + 1 == outer.len();
+    (interleaves || !loads().all(|r| sketch.is_near(r, innermost))).then_some(position)
+}
+
+/// Adds to `outer` the loops over square tiles, which are read `across` and written `along`, and
+/// returns the loops of one tile.
+fn transpose(
+    sketch: &mut Sketch,
+    outer: &mut Vec<Axis>,
+    across: Axis,
+    mut along: Axis,
+) -> Vec<Axis> {
+    let lanes = sketch.lanes();
+    // A short axis that a division has split off goes back, or the stores would be as short.
+    let address = sketch.store().address.clone();
+    let is_short = along.typical < lanes / 2 && along.fixed && !along.partial;
+    let continues =
+        |next: &mut Axis| address.stride(&next.var).as_ref() == Some(along.var.extent());
+    if let Some(next) = outer.pop_if(|next| is_short && continues(next)) {
+        along = sketch.fuse(&next, &along);
+    }
+    let mut axes = [(across, Action::Vectorize as fn(_) -> _), (along, Action::Unroll)];
+    let longer = usize::from(axes[1].0.typical > axes[0].0.typical);
+    if axes[1 - longer].0.typical > STREAMS {
+        let (blocks, block) = sketch.split(&axes[1 - longer].0, STREAMS);
+        outer.push(blocks);
+        axes[1 - longer].0 = block;
+    }
+    let [(mut first, vector), (mut second, unrolled)] =
+        axes.map(|(axis, action)| sketch.tile(&axis, lanes, action));
+    if longer == 1 {
+        std::mem::swap(&mut first, &mut second);
+    }
+    outer.extend(first.into_iter().chain(second));
+    vec![unrolled, vector]
 }
 
 /// Orders the loops as `outer` then `inner`, with tasks made of the former if that is wanted.
@@ -63,13 +123,17 @@ pub fn ordered(sketch: &mut Sketch, is_independent: impl Fn(&Axis) -> bool) {
         return;
     }
     let mut inner = sketch.own();
-    let outer =
+    let mut outer: Vec<_> =
         inner.drain(..inner.iter().take_while(|axis| is_independent(axis)).count()).collect();
     let contiguous =
         |axis: &Axis| sketch.references.iter().all(|r| !r.uses(axis) || r.is_contiguous(axis));
     if let Some(innermost) = inner.pop_if(|axis| is_independent(axis) && contiguous(axis)) {
         let (tiles, vector) = sketch.tile(&innermost, sketch.lanes(), Action::Vectorize);
         inner.extend(tiles.into_iter().chain([vector]));
+    } else if !outer.is_empty() && inner.last().is_some_and(|axis| !is_independent(axis)) {
+        // Each step waits for the one before it, but not for those of other rows.
+        let last = outer.len() - 1;
+        inner.push(jam(sketch, &mut outer, last));
     }
     finish(sketch, &Context { shares: true, ..Context::default() }, outer, inner);
 }

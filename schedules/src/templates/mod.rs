@@ -119,7 +119,9 @@ fn schedule_stage(sketch: &mut Sketch, position: usize, context: &Context) -> Op
         map::ordered(sketch, |axis: &Axis| stage.is_independent(&axis.var));
         return None;
     }
-    sketch.remove_divisions();
+    if contraction::fits(sketch) || !stencil::fits(sketch) {
+        sketch.remove_divisions();
+    }
     if sketch.reduced().is_empty() {
         map::schedule(sketch, context);
         None

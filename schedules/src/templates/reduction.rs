@@ -18,13 +18,14 @@ pub fn schedule(sketch: &mut Sketch, context: &Context) {
     let contiguous = |axis: &Axis| {
         sketch.terms().all(|r| !r.uses(axis) || r.is_contiguous(axis) || sketch.is_packed(r))
     };
+    let near = |axis: &Axis| sketch.terms().all(|r| sketch.is_near(r, axis) || sketch.is_packed(r));
     let worthwhile = |axis: &Axis| axis.typical >= lanes / 2;
     if let Some(row) = inner.pop_if(|axis| contiguous(axis) && worthwhile(axis)) {
         let vectors = if row.fixed && row.typical >= 2 * VECTORS * lanes { VECTORS } else { 2 };
         let (tiles, vector) = sketch.tile(&row, vectors * lanes, Action::Vectorize);
         inner.extend(tiles.into_iter().chain([vector]));
     } else if let Some(columns) =
-        outer.pop_if(|axis| contiguous(axis) || worthwhile(axis) && sketch.weight > lanes)
+        outer.pop_if(|axis| near(axis) || worthwhile(axis) && sketch.weight > lanes)
     {
         let (tiles, vector) = sketch.tile(&columns, VECTORS * lanes, Action::Vectorize);
         outer.extend(tiles);

@@ -46,6 +46,8 @@ pub struct Sketch<'a> {
     pub conditions: Vec<Index>,
     /// Indices that are used as numbers.
     numbers: Vec<Index>,
+    /// For each lookup, the indices on which its position depends.
+    positions: Vec<Vec<Index>>,
     /// About how many operations the innermost loop has.
     pub weight: i64,
     pub right: Right,
@@ -120,7 +122,13 @@ impl<'a> Sketch<'a> {
         let indices = |test: fn(&Kind) -> bool| {
             nodes.iter().filter(move |node| test(node.kind())).flat_map(|node| node.indices())
         };
+        let sources = |node: &&Expr| {
+            let Kind::Lookup { position, .. } = node.kind() else { return None };
+            Some(position.nodes().into_iter().flat_map(Expr::indices).cloned().collect())
+        };
+        let positions = nodes.iter().filter_map(sources).collect();
         Self {
+            positions,
             kernel,
             stage,
             machine,
@@ -167,6 +175,27 @@ impl<'a> Sketch<'a> {
         self.references.iter().filter(|r| matches!(r.usage, Usage::Factor(_) | Usage::Term))
     }
 
+    /// How many lookups find another position at each step along `axis`.
+    pub fn lookups_along(&self, axis: &Axis) -> i64 {
+        let varies = |indices: &&Vec<Index>| indices.iter().any(|i| i.mentions(&axis.var));
+        self.positions.iter().filter(varies).count() as i64
+    }
+
+    /// Whether a vector along `axis` can be picked from a few contiguous ones, always in one way.
+    pub fn is_near(&self, reference: &Reference, axis: &Axis) -> bool {
+        let (lanes, address) = (self.lanes(), &reference.address);
+        if let Some(stride) = address.stride(&axis.var) {
+            return stride.as_constant().is_some_and(|stride| stride.abs() <= (lanes / 4).max(2));
+        }
+        let mut repeats = self.machine.masks(self.kernel.buffer(reference.buffer).dtype);
+        address.for_each_op(&mut |op, dividend, divisor| {
+            let is_even = divisor.as_constant().is_some_and(|n| n > 0 && lanes / 2 % n == 0);
+            let divides = op == IndexOp::Div && is_even && dividend.as_var().is_some();
+            repeats &= divides || !dividend.mentions(&axis.var) && !divisor.mentions(&axis.var);
+        });
+        repeats && axis.fixed && !axis.partial && address.mean_stride(&axis.var) <= 2.0
+    }
+
     pub fn role(&self, reference: &Reference) -> Role {
         self.kernel.buffer(reference.buffer).role
     }
@@ -190,7 +219,8 @@ impl<'a> Sketch<'a> {
 
     fn substitute(&mut self, value: &dyn Fn(&Var) -> Option<Index>) {
         let addresses = self.references.iter_mut().map(|reference| &mut reference.address);
-        for index in addresses.chain(&mut self.conditions).chain(&mut self.numbers) {
+        let others = self.numbers.iter_mut().chain(self.positions.iter_mut().flatten());
+        for index in addresses.chain(&mut self.conditions).chain(others) {
             *index = index.substitute(value).recombined();
         }
     }

@@ -1,9 +1,11 @@
-//! Windows that slide over each channel apart: depthwise convolution and pooling.
+//! Windows that slide over each channel apart: depthwise convolution and pooling. A group of
+//! channels that is narrower than a vector counts too.
 //!
 //! Channels lie in lanes. A tile of neighbouring outputs shares its loads, and the first and last
-//! tiles of a row are peeled, so padding costs no copy and no test.
+//! tiles of a row are peeled, so padding costs no copy and no test. Where each channel is a plane
+//! of its own, its columns take the place of the channels, and their padding is a mask.
 
-use super::sketch::{Axis, Sketch, div_ceil, iterations};
+use super::sketch::{Axis, Reference, Sketch, div_ceil, iterations};
 use super::{Block, Context, map};
 use crate::Action;
 use tensor_ir::{Kind, Stage};
@@ -16,16 +18,26 @@ const MOST_TAPS: i64 = 7;
 
 /// The channel axis, the axis along a row, and the taps along a row.
 fn parts(sketch: &Sketch) -> Option<(Axis, Axis, Axis)> {
-    let mut own = Sketch::sorted(sketch.own(), &sketch.store().address);
-    let channels = own.pop()?;
-    let in_lanes =
-        |r: &&super::sketch::Reference| r.is_contiguous(&channels) || sketch.is_packed(r);
-    let window = sketch.terms().next().filter(|_| sketch.terms().all(|r| in_lanes(&r)))?;
-    let row = own.pop()?;
-    let taps = Sketch::sorted(sketch.reduced(), &window.address).pop()?;
-    let (step, tap) = (window.address.stride(&row.var)?, window.address.stride(&taps.var)?);
-    let slides = step.estimate() <= tap.estimate() * taps.typical && step != 0;
-    (slides && taps.fixed).then_some((channels, row, taps))
+    let window = sketch.terms().next()?;
+    let mut own = Sketch::sorted(sketch.own(), &window.address);
+    let (channels, row) = (own.pop()?, own.pop()?);
+    let in_lanes = |r: &Reference| sketch.is_near(r, &channels) || sketch.is_packed(r);
+    let step = window.address.stride(&row.var).filter(|step| *step != 0)?.estimate();
+    let slides = |taps: &Axis| {
+        window.address.stride(&taps.var).is_some_and(|tap| step <= tap.estimate() * taps.typical)
+    };
+    let taps = Sketch::sorted(sketch.reduced(), &window.address).into_iter().rfind(slides)?;
+    let fits = taps.fixed && window.uses(&channels) && sketch.terms().all(in_lanes);
+    fits.then_some((channels, row, taps))
+}
+
+/// Whether the window also slides along the lanes.
+fn is_planar(sketch: &Sketch) -> bool {
+    let Some(((columns, ..), window)) = parts(sketch).zip(sketch.terms().next()) else {
+        return false;
+    };
+    let is_tap = |axis: &Axis| window.uses(axis) && sketch.is_near(window, axis);
+    window.address.stride(&columns.var).is_some() && sketch.reduced().iter().any(is_tap)
 }
 
 pub fn fits(sketch: &Sketch) -> bool {
@@ -44,14 +56,16 @@ pub fn absorbs(sketch: &Sketch, producer: &Stage) -> bool {
     otherwise.as_constant().is_some()
         && aligned
         && is_window
+        && (sketch.machine.masks(sketch.kernel.buffer(*source).dtype) || !is_planar(sketch))
         && !super::contraction::fits(sketch)
         && fits(sketch)
 }
 
 pub fn schedule(sketch: &mut Sketch, context: &Context) -> Option<Block> {
     let (channels, row, taps) = parts(sketch)?;
+    let is_fed = context.is_fed && !is_planar(sketch);
     let mut outer = Sketch::sorted(sketch.own(), &sketch.store().address);
-    outer.truncate(outer.len() - 2);
+    outer.retain(|axis| *axis != channels && *axis != row);
     let mut inner = sketch.select(|axis| axis.reduces && *axis != taps);
     if sketch.terms().any(|reference| sketch.is_packed(reference)) {
         sketch.push(Action::Pack(crate::Side::Right, None));
@@ -68,7 +82,7 @@ pub fn schedule(sketch: &mut Sketch, context: &Context) -> Option<Block> {
         sketch.mark(Action::Peel, tiles);
     }
 
-    let blocked = outer.pop_if(|_| context.is_fed);
+    let blocked = outer.pop_if(|_| is_fed);
     let Some(rows) = blocked else {
         let (channel_tiles, vector) = sketch.tile(&channels, sketch.lanes(), Action::Vectorize);
         inner.extend([taps, outputs, vector]);

@@ -115,6 +115,11 @@ impl Worker<'_, '_> {
             Op::Select(condition, a, b) => at(if at(condition).is_true() { a } else { b }),
             Op::Convert(a) => at(a).cast(dtype),
             Op::Bitcast(a) => Scalar::from_bits(dtype, at(a).bits()),
+            Op::LaneNumbers => Scalar::int(dtype, lane as i128),
+            Op::Shuffle(a, b, picks) => {
+                let (pick, lanes) = (usize::from(picks[lane]), picks.len());
+                self.get(if pick < lanes { *a } else { *b })[pick % lanes]
+            }
             Op::Fold(op, a) => {
                 let lanes = self.get(*a);
                 lanes[1..].iter().fold(lanes[0], |total, &lane| total.binary(*op, lane))

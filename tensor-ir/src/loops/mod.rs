@@ -109,6 +109,8 @@ pub enum Op {
     Index(Index),
     /// A `Bool` vector that is true in these lanes.
     Within(Lanes),
+    /// An `I32` vector that holds the number of each lane.
+    LaneNumbers,
     /// Widens to the register type. A `Bool` is a byte, true unless zero.
     Load(Access),
     Get(Local),
@@ -128,6 +130,8 @@ pub enum Op {
     Bitcast(Value),
     /// Combines the lanes of a numeric vector in any order: `Add`, `Mul`, `Larger` or `Smaller`.
     Fold(Binary, Value),
+    /// For each lane, the one of this number in two numeric vectors that lie side by side.
+    Shuffle(Value, Value, smallvec::SmallVec<[u8; 16]>),
 }
 
 #[derive(Clone, Debug)]
@@ -170,9 +174,10 @@ impl Op {
             Self::Const(_) | Self::Index(_) | Self::Within(_) | Self::Load(_) | Self::Get(_) => {
                 smallvec![]
             }
+            Self::LaneNumbers => smallvec![],
             Self::Splat(a) | Self::Convert(a) | Self::Bitcast(a) => smallvec![a],
             Self::Unary(_, a) | Self::Fold(_, a) => smallvec![a],
-            Self::Binary(_, a, b) => smallvec![a, b],
+            Self::Binary(_, a, b) | Self::Shuffle(a, b, _) => smallvec![a, b],
             Self::Fma(a, b, c) | Self::Dot(_, a, b, c) | Self::Select(a, b, c) => {
                 smallvec![a, b, c]
             }

@@ -63,6 +63,8 @@ impl Function {
             Op::Within(lanes) => return lanes.to_string(),
             Op::Load(access) => return self.element(access),
             Op::Get(local) => return local.to_string(),
+            Op::LaneNumbers => return "lane numbers".into(),
+            Op::Shuffle(a, b, picks) => return format!("shuffle {a}, {b} by {picks:?}"),
             Op::Splat(_) => "splat",
             Op::Unary(op, _) => &format!("{op:?}"),
             Op::Binary(op, ..) | Op::Dot(op, ..) => &format!("{op:?}"),

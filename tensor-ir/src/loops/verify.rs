@@ -195,6 +195,12 @@ impl<'a> Verifier<'a> {
                 (from, _) => from != DType::Bool && is_numeric,
             },
             Op::Bitcast(a) => self.source(a, lanes)?.bits() == dtype.bits(),
+            Op::LaneNumbers => is_vector && dtype == DType::I32,
+            Op::Shuffle(a, b, ref picks) => {
+                self.operands(&[a, b], result)?;
+                let exist = picks.iter().all(|&pick| usize::from(pick) < 2 * lanes);
+                is_vector && is_numeric && picks.len() == lanes && exist
+            }
             Op::Fold(op, a) => {
                 self.operands(&[a], Type { dtype, lanes: self.machine.lanes() })?;
                 let folds = [Binary::Add, Binary::Mul, Binary::Larger, Binary::Smaller];

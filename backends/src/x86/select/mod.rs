@@ -14,6 +14,7 @@ mod item;
 mod masks;
 mod memory;
 mod scope;
+mod shuffle;
 mod usage;
 
 use super::program::{Arg, Block, Effect, Exit, GENERAL, Heat, Inst, Program, Reg, Width, general};
@@ -170,6 +171,8 @@ impl<'f> Selector<'f> {
             Op::Binary(op, a, b) if op.is_comparison() => {
                 return Ok(Item { ty, form: Form::Comparison { op, a, b, negated: false } });
             }
+            Op::LaneNumbers => return Ok(self.numbers(0..self.lanes as u8)),
+            Op::Shuffle(a, b, ref picks) => self.shuffle([operands[0], operands[1]], a == b, picks),
             Op::Within(ref lanes) => self.mask(lanes)?,
             Op::Binary(op, ..) => self.binary(op, operands[0], operands[1])?,
             Op::Fma(a, b, c) => self.fma([a, b, c], ty)?,
