@@ -56,6 +56,7 @@ impl Grouper<'_> {
         let members = self.groups.get(&root).map_or(0, |group| group.members);
         if graph[id].is_constant() != graph[root].is_constant()
             || result.is_ordered()
+            || result.value.as_load().is_some() && !graph[id].result.order.is_sorted()
             || members == MOST_STAGES
         {
             return None;

@@ -4,22 +4,28 @@
 //! channels-last. Other nodes follow their largest operand. Then readers have their say.
 
 use crate::graph::{Form, Graph, Op};
+use crate::transpose::Lanes;
 use itertools::Itertools;
 use tensor_ir::{Buffer, BufferId, Expr, Index, Stage, Var};
 
-pub(crate) fn choose(graph: &mut Graph) {
+/// `is_transformed` tells the convolutions that will work on their input with the channels in lanes.
+pub(crate) fn choose(graph: &mut Graph, is_transformed: &dyn Fn(&Graph, BufferId) -> bool) {
     let order = graph.prune();
     let exposed = graph.exposed();
     for &id in &order {
         put_weights_right(graph, id);
     }
-    for id in order.into_iter().filter(|id| !exposed[id.0]) {
+    for id in order {
         let Some(stage) = graph[id].pure_stage() else { continue };
-        let natural = arranged(stage, &natural_order(graph, stage));
-        graph[id].result.order = natural;
-        if let Some(wanted) = wanted_order(graph, id, &exposed) {
-            graph[id].result.order = wanted;
+        let needed = Lanes::of_convolution(stage).filter(|_| is_transformed(graph, id));
+        let needed = needed.or_else(|| Lanes::of_sampling(graph, stage));
+        if !exposed[id.0] {
+            graph[id].result.order = arranged(stage, &natural_order(graph, stage));
+            if let Some(wanted) = wanted_order(graph, id, &exposed) {
+                graph[id].result.order = wanted;
+            }
         }
+        needed.into_iter().for_each(|lanes| lanes.provide(graph, id, &exposed));
     }
 }
 

@@ -18,6 +18,7 @@ mod partial;
 mod plan;
 mod print;
 mod rewrite;
+mod transpose;
 mod winograd;
 
 pub use build::{Scatter, Value};
@@ -47,7 +48,7 @@ impl Graph {
         if dot::rewrite(&mut self, machine, algorithms) {
             inline::inline(&mut self);
         }
-        layout::choose(&mut self);
+        layout::choose(&mut self, &|graph, id| winograd::suits(graph, id, machine, algorithms));
         partial::split_reductions(&mut self, machine);
         let groups = winograd::rewrite(&mut self, machine, algorithms);
         narrow::narrow_weights(&mut self, machine);

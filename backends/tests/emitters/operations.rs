@@ -172,3 +172,23 @@ fn folds() {
         assert_eq!(check(&[values], dtype, |_, x| Op::Fold(op, x[0])), machines().count());
     }
 }
+
+#[test]
+fn shuffles() {
+    /// The lane to pick, given the one to fill and the number of lanes.
+    type Pick = fn(usize, usize) -> usize;
+    let picks: [Pick; 4] = [
+        |lane, lanes| lanes - 1 - lane,
+        |lane, lanes| (7 * lane + 3) % (2 * lanes),
+        |lane, lanes| lane % 4 / 2 * lanes + lane / 4 * 4 + [3, 0, 1, 1][lane % 4],
+        |lane, lanes| (lane / 4 * 8 + 4 + lane % 4) % (2 * lanes),
+    ];
+    for (pick, dtype, second) in iproduct!(picks, [I32, F32], [0, 1]) {
+        let checked = check(&vec![edges(dtype); 2], dtype, |b, x| {
+            let lanes = b.machine.lanes();
+            Op::Shuffle(x[0], x[second], (0..lanes).map(|lane| pick(lane, lanes) as u8).collect())
+        });
+        assert_eq!(checked, machines().count());
+    }
+    assert_eq!(check(&[edges(I32)], I32, |_, _| Op::LaneNumbers), machines().count());
+}

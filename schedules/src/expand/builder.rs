@@ -189,7 +189,10 @@ impl<'a> Builder<'a> {
     }
 
     pub fn open(&mut self) -> OpenBlock {
-        OpenBlock { outer: std::mem::take(&mut self.block), marks: [self.computed.mark(), self.positions.mark()] }
+        OpenBlock {
+            outer: std::mem::take(&mut self.block),
+            marks: [self.computed.mark(), self.positions.mark()],
+        }
     }
 
     pub fn close(&mut self, block: OpenBlock) -> Vec<Stmt> {

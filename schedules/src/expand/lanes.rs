@@ -464,11 +464,12 @@ impl Expander<'_> {
         if chosen.is_some_lane().is_negative() {
             return Some(self.widened(sides[1], vector, memo));
         }
-        let ty = self.vector_type(sides[0].dtype());
+        let (ty, is_border) =
+            (self.vector_type(sides[0].dtype()), sides[1].as_constant().is_some());
         let [then, otherwise] = [(sides[0], &chosen), (sides[1], &others)].map(|(side, vector)| {
             // With no lane to serve, even a load that is the same for all lanes may be out of range.
-            let is_safe =
-                side.as_constant().is_some() || side.as_load().is_some() && vector.has(side);
+            let is_masked = is_border && side.as_load().is_some() && vector.has(side);
+            let is_safe = side.as_constant().is_some() || is_masked;
             let needed = if is_safe { Vec::new() } else { vec![vector.is_some_lane()] };
             let mark = memo.values.mark();
             let value = self.choose(needed, ty, memo, &mut |this, needed, memo| {

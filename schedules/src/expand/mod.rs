@@ -68,9 +68,9 @@ impl Expander<'_> {
         for nest in nests {
             match nest {
                 Nest::Loop { var, cuts, body } => self.serial(var, cuts, body),
-                Nest::Unrolled { var, body } => {
+                Nest::Unrolled { var, most, body } => {
                     let crosswise = self.crosswise(var, body);
-                    if crosswise.is_some_and(|store| self.store_crosswise(var, store)) {
+                    if crosswise.is_some_and(|store| self.store_crosswise(var, *most, store)) {
                         continue;
                     }
                     for value in 0..self.extent(var).as_constant().expect("it is versioned") {
@@ -206,7 +206,7 @@ fn cases(extent: &Index, most: i64, masked: bool) -> Vec<Case> {
     }
     let full = values.first().filter(|&&n| n == most).copied().map(exact);
     let empty = values.last().filter(|&&n| n == 0).copied().map(exact);
-    full.into_iter().chain([Case { least: 1, extent: extent.lesser(most) }]).chain(empty).collect()
+    full.into_iter().chain([Case { least: 1, extent: extent.clone() }]).chain(empty).collect()
 }
 
 /// Every value of `index` from zero up, largest first, if it depends only on a few short loops.

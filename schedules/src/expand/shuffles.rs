@@ -113,7 +113,7 @@ impl Expander<'_> {
     pub(super) fn masks_rows(&self, var: &Var, body: &[Nest]) -> bool {
         match body {
             [Nest::Version { body, .. }] => self.masks_rows(var, body),
-            [Nest::Unrolled { var: across, body }] if across == var => {
+            [Nest::Unrolled { var: across, body, .. }] if across == var => {
                 self.crosswise(across, body).is_some_and(|store| {
                     let in_memory =
                         |(id, _): (BufferId, _)| self.slots[id.0].scope != Scope::Registers;
@@ -126,10 +126,10 @@ impl Expander<'_> {
 
     /// Runs a [crosswise](Self::crosswise) store for every value of `across`. Returns false, having
     /// done nothing, if that needs masks which the machine lacks.
-    pub(super) fn store_crosswise(&mut self, across: &Var, store: &Store) -> bool {
+    pub(super) fn store_crosswise(&mut self, across: &Var, bound: i64, store: &Store) -> bool {
         let Some((var, most)) = &store.lanes else { return false };
         let (lanes, count, extent) = (self.machine.lanes(), self.extent(across), self.extent(var));
-        let bound = count.numeric_range().1;
+        let bound = count.numeric_range().1.min(bound);
         let step = store.at.stride(var).map(|step| self.resolve(&step));
         let is_dense = bound <= lanes as i64 / 2 && count == bound && step == Some(count.clone());
         let width = if is_dense { &extent * bound } else { count.clone() };

@@ -24,8 +24,10 @@ pub enum Nest {
         cuts: Vec<Index>,
         body: Vec<Nest>,
     },
+    /// Has at most `most` iterations.
     Unrolled {
         var: Var,
+        most: i64,
         body: Vec<Nest>,
     },
     /// Has a copy of `body` for each value, up to `most`, that the extent of `var` can take. If

@@ -175,20 +175,20 @@ fn enclose((l, inserts): &Level, body: Vec<Nest>) -> Vec<Nest> {
     match l.mode {
         Mode::Parallel => body,
         Mode::Vector => versioned(l, body),
-        Mode::Unrolled => versioned(l, vec![unrolled(var, body)]),
+        Mode::Unrolled => versioned(l, vec![unrolled(var, l.most.numeric_range().1, body)]),
         Mode::Serial | Mode::Peeled => vec![Nest::Loop { var, cuts, body }],
     }
 }
 
 /// An unrolled loop. If its iterations would all choose the same version, that is done outside it.
-fn unrolled(var: Var, mut body: Vec<Nest>) -> Nest {
+fn unrolled(var: Var, most: i64, mut body: Vec<Nest>) -> Nest {
     if let [Nest::Version { var: versioned, body: inner, .. }] = &mut body[..]
         && !versioned.extent().mentions(&var)
     {
-        *inner = vec![unrolled(var, std::mem::take(inner))];
+        *inner = vec![unrolled(var, most, std::mem::take(inner))];
         return body.remove(0);
     }
-    Nest::Unrolled { var, body }
+    Nest::Unrolled { var, most, body }
 }
 
 fn enclose_all(levels: &[Level], body: Vec<Nest>) -> Vec<Nest> {
@@ -351,7 +351,18 @@ impl Builder<'_> {
             };
             legalize::value(&expr.replace_loads(address), &|id| self.dtype(id), self.machine)
         };
-        let buffer = assignment.buffer;
+        let (buffer, dtype) = (assignment.buffer, self.dtype(assignment.buffer));
+        // A store that narrows needs no cast before it.
+        let in_registers = self.program.buffers[buffer.0].scope == Scope::Registers;
+        let narrows = !in_registers
+            && dtype != DType::Bool
+            && legalize::memory_type(dtype, self.machine) == dtype;
+        let value = match assignment.value.kind() {
+            Kind::Cast(to, wide) if narrows && *to == dtype && wide.dtype().bits() == 32 => {
+                wide.cast(dtype.register())
+            }
+            _ => assignment.value.clone(),
+        };
         Nest::Store(Store {
             lanes: lanes.map(|l| (l.var.clone(), l.most.numeric_range().1)),
             lookups: assignment
@@ -362,7 +373,7 @@ impl Builder<'_> {
             when: assignment.when.clone(),
             buffer,
             at: self.address(buffer, &assignment.index),
-            value: legalize::stored(&flat(&assignment.value), self.dtype(buffer), self.machine),
+            value: legalize::stored(&flat(&value), dtype, self.machine),
             keeps_lanes: lanes.is_some_and(|l| l.reduces),
         })
     }

@@ -1,7 +1,7 @@
 //! Stages with no reduction: elementwise work, copies and transposes, scans and scatters.
 
 use super::Context;
-use super::sketch::{Axis, Sketch, Usage, iterations};
+use super::sketch::{Axis, Sketch, Usage, div_ceil, iterations};
 use crate::Action;
 
 /// The most iterations of an axis that is unrolled so that the guards on it fold away.
@@ -15,6 +15,9 @@ const STREAMS: i64 = 128;
 
 /// The rows that scalar code works on side by side.
 const JAMMED: i64 = 4;
+
+/// The most vectors in a row that is written with no loop.
+const MOST_VECTORS: i64 = 16;
 
 pub fn schedule(sketch: &mut Sketch, context: &Context) {
     let axes = Sketch::sorted(sketch.own(), &sketch.store().address);
@@ -46,12 +49,27 @@ pub fn schedule(sketch: &mut Sketch, context: &Context) {
     if is_light && moving().count() > 0 && !moving().any(|r| sketch.is_near(r, &innermost)) {
         outer.push(innermost);
     } else {
-        let vectors = if is_light && innermost.fixed { 4 } else { 1 };
+        let vectors = vectors(sketch, &innermost, is_light);
         let (tiles, vector) = sketch.tile(&innermost, vectors * sketch.lanes(), Action::Vectorize);
         outer.extend(tiles);
         inner.push(vector);
     }
     finish(sketch, context, outer, inner);
+}
+
+/// How many vectors along `innermost` make one iteration.
+fn vectors(sketch: &Sketch, innermost: &Axis, is_light: bool) -> i64 {
+    let all = div_ceil(innermost.typical, sketch.lanes());
+    let is_guarded = sketch.conditions.iter().any(|condition| condition.mentions(&innermost.var));
+    let shares_lookups = sketch.lookups_along(innermost) == 0
+        && sketch.axes.iter().any(|axis| sketch.lookups_along(axis) > 0);
+    match () {
+        () if !innermost.fixed => 1,
+        // In a whole row, the guards fold away.
+        () if is_light && is_guarded && all <= MOST_VECTORS => all,
+        () if is_light || shares_lookups => 4,
+        () => 1,
+    }
 }
 
 /// Takes a few iterations of one of the `outer` axes, to be unrolled inside the others.

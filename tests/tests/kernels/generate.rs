@@ -102,6 +102,33 @@ fn dims(index: &[Index], shape: &[Index]) -> Vec<Dim> {
     index.iter().cloned().zip(shape.iter().cloned()).collect()
 }
 
+/// A copy with its axes in another order, at times with a border and of symbolic sizes.
+pub fn transpose(rng: &mut StdRng) -> Case {
+    let size = Var::size("n", *EXTENTS[8..].choose(rng).unwrap());
+    let sizes = [Index::from(&size).estimate(), 1, rng.random_range(0..40)].map(|n| vec![n]).into();
+    let kernel = Kernel { sizes: vec![size], ..Kernel::default() };
+    let plain = rng.random_bool(0.5);
+    let mut generator = Generator { rng, kernel, budget: 6000, producers: 0, plain };
+    let (rank, stored) = (generator.pick(&[2, 2, 3]), generator.storage());
+    let shape = generator.extents(rank, 6000);
+    let id = generator.buffer(stored, &shape, Role::Output);
+    let stage = Stage::pure(id, &shape, |index| {
+        let mut read = dims(index, &shape);
+        read.rotate_right(1);
+        let pads = read.iter().map(|_| generator.pick(&[0, 0, 0, 1])).collect_vec();
+        let inner = read
+            .iter()
+            .zip(&pads)
+            .map(|((_, size), pad)| (size - 2 * pad).greater(0))
+            .collect_vec();
+        let at = read.iter().zip(&pads).map(|((i, _), &pad)| i - pad).collect_vec();
+        let source = generator.buffer(stored, &inner, Role::Input);
+        Expr::within(&at, &inner, generator.kernel.load(source, &at), 0.0)
+    });
+    generator.kernel.stages.push(stage);
+    Case { kernel: parameters_first(generator.kernel), sizes, has_nan: false }
+}
+
 /// Converts without meeting the cases that are up to the target.
 fn convert(x: &Expr, dtype: DType) -> Expr {
     let through_integer = x.dtype().is_float() && dtype.is_integer();
@@ -202,7 +229,7 @@ impl Generator<'_> {
         match self.rng.random_range(0..10) {
             0 => dims[axis] = (&size - i - 1, size),
             1 => dims[axis] = (i + c, size + c + 1),
-            2 => dims[axis] = (i * 2, size * 2),
+            2 => dims[axis] = (i * c, ((size - 1) * c + 1).greater(0)),
             3 => dims[axis] = (i / c, size.div_ceil(c)),
             4 => drop(dims.splice(axis..=axis, [(&i / c, size.div_ceil(c)), (i % c, c.into())])),
             5 if axis > 0 => {
@@ -264,7 +291,11 @@ impl Generator<'_> {
         let special = match self.rng.random_range(0..20) {
             0 => Some(self.number(dtype)),
             1 => dims.choose(self.rng).map(|(i, _)| Expr::index(i % 5).cast(dtype)),
-            2..7 => self.shared(dims, dtype),
+            2 => dims.choose(self.rng).map(|(i, _)| {
+                let index = i * self.pick(&[1, 1, -3]) + 2;
+                wrapped(&Expr::index(index).cast(self.pick(&[DType::I32, DType::F32])), dtype)
+            }),
+            3..7 => self.shared(dims, dtype),
             _ => None,
         };
         special.unwrap_or_else(|| {

@@ -151,6 +151,19 @@ fn no_legal_schedule_changes_a_result() {
 }
 
 #[test]
+fn transposes_are_exact_at_any_size() {
+    for_seeds(60, |seed| {
+        let rng = &mut StdRng::seed_from_u64(seed);
+        let case = generate::transpose(rng);
+        let samples = samples(rng, &case);
+        ISAS.into_iter().try_for_each(|isa| {
+            let machine = machine(rng, isa);
+            hold(&case.kernel, schedules::template(&case.kernel, &machine), &machine, &samples)
+        })
+    });
+}
+
+#[test]
 fn templates_are_legal_and_change_no_result() {
     for_seeds(100, |seed| {
         let rng = &mut StdRng::seed_from_u64(seed);
