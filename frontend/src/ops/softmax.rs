@@ -31,13 +31,17 @@ pub fn softmax(g: &mut Builder, x: &Value, axes: &[usize]) -> Value {
 
 fn log_softmax(g: &mut Builder, x: &Value, axes: &[usize]) -> Value {
     let greatest = g.reduce(Binary::Larger, x, axes, |x| x);
-    let shifted = g.compute(greatest.dtype(), x.shape(), |i| x.at(i) - greatest.broadcast_at(i));
+    let shifted = |i: &[Index]| x.at(i) - greatest.broadcast_at(i);
+    let mut sum = |term: fn(Expr) -> Expr| {
+        let terms = g.compute(greatest.dtype(), x.shape(), |i| term(shifted(i)));
+        g.reduce(Binary::Add, &terms, axes, |term| term)
+    };
     // The greatest element adds one to the sum, which would swamp the others if it is far ahead.
-    let ties = g.reduce(Binary::Add, &shifted, axes, |x| x.equals(0.0).cast(x.dtype()));
-    let rest = g.reduce(Binary::Add, &shifted, axes, |x| (!x.equals(0.0)).select(&x.exp(), 0.0));
+    let ties = sum(|x| x.equals(0.0).cast(x.dtype()));
+    let rest = sum(|x| (!x.equals(0.0)).select(&x.exp(), 0.0));
     let logarithm =
         g.compute(rest.dtype(), rest.shape(), |i| log1p(&(ties.at(i) - 1.0 + rest.at(i))));
-    g.compute(x.dtype(), x.shape(), |i| shifted.at(i) - logarithm.broadcast_at(i))
+    g.compute(x.dtype(), x.shape(), |i| shifted(i) - logarithm.broadcast_at(i))
 }
 
 fn hardmax(g: &mut Builder, n: &Node) -> Result<Value> {

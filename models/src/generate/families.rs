@@ -102,7 +102,8 @@ const ALONG_AN_AXIS: Sizing = Sizing(
 const SELECTION: Sizing = Sizing(&[("m", 16), ("n", 32000), ("k", 40)], &["m=3,n=101,k=5"]);
 const RECURRENCE: Sizing =
     Sizing(&[("s", 100), ("b", 1), ("k", 256), ("n", 256)], &["s=7,b=3,k=13,n=19", "s=50,b=32"]);
-const SIGNALS: Sizing = Sizing(&[("m", 64), ("n", 1024)], &["m=3,n=61", "m=17,n=1009"]);
+/// At longer prime lengths, ONNX Runtime's error exceeds the tolerance, so nothing could be compared.
+const SIGNALS: Sizing = Sizing(&[("m", 64), ("n", 1024)], &["m=3,n=61", "m=127,n=131"]);
 const FRAMES: Sizing = Sizing(
     &[("s", 48000), ("n", 400), ("stride", 160)],
     &["s=301,n=20,stride=5", "n=1024,stride=256"],

@@ -159,6 +159,7 @@ impl Expander<'_> {
         let is_plain = |node: &&Expr| {
             !matches!(node.kind(), Kind::Guard { .. } | Kind::Lookup { .. })
                 && !any.is_scalar_work(node)
+                && node.dtype().bits() <= 32
         };
         let arithmetic = || nodes.iter().filter(|node| !node.children().is_empty());
         if arithmetic().count() >= 3 && nodes.iter().all(is_plain) {

@@ -68,6 +68,8 @@ fn vectors(sketch: &Sketch, innermost: &Axis, is_light: bool) -> i64 {
         // In a whole row, the guards fold away.
         () if is_light && is_guarded && all <= MOST_VECTORS => all,
         () if is_light || shares_lookups => 4,
+        // Neighbouring vectors share their constants, which is worth the code in a long row.
+        () if sketch.weight < 2 * HEAVY && !is_guarded && all >= 8 => 4,
         () => 1,
     }
 }
