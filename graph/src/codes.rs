@@ -10,6 +10,9 @@ use tensor_ir::{Binary, BufferId, DType, Expr, Index, Kind, Machine, Stage, Subs
 /// The columns in a panel.
 const PANEL: i64 = 64;
 
+/// Gives a part of the weights at some step along the run that a table's element stands for.
+type Reader<'a> = dyn Fn(&Expr, i64) -> Expr + 'a;
+
 /// Weights of the form `(code - zero) * scale`, in terms of a contraction's axes.
 struct Quantised {
     code: Expr,
@@ -75,7 +78,7 @@ impl Quantised {
     /// Adds the nodes that hold the weights, and returns the expression that widens one.
     fn repacked(&self, graph: &mut Graph, block: i64) -> Expr {
         let (depth, column) = (Index::from(&self.depth), Index::from(&self.column));
-        let mut table = |dtype, run: i64, element: &dyn Fn(&dyn Fn(&Expr, i64) -> Expr) -> Expr| {
+        let mut table = |dtype, run: i64, element: &dyn Fn(&Reader) -> Expr| {
             let shape = [self.column.extent() / PANEL, self.depth.extent() / run, PANEL.into()];
             let stage = Stage::pure(graph.next_id(), &shape, |at| {
                 element(&|part, step| {

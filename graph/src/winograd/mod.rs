@@ -1,4 +1,4 @@
-//! Winograd's convolution, in one or two dimensions, wherever it is estimated to be faster.
+//! Winograd's convolution, in one to three dimensions, wherever it is estimated to be faster.
 //!
 //! The convolution becomes ordinary stages of one kernel: gather each tile, transform it along each
 //! axis, multiply by transformed weights, and transform back.
@@ -18,6 +18,9 @@ use itertools::Itertools;
 use tensor_ir::{BufferId, DType, Expr, Index, Machine, Stage, Substitution, Tensor, Var};
 use transform::Transform;
 use watch::{bounded_by, watch};
+
+/// The most elements in a tile. Rounding errors and the weights both grow with it.
+const MOST_POINTS: i64 = 96;
 
 /// The bytes of weights that one core gets from memory in a cycle.
 const BYTES_PER_CYCLE: f64 = 9.0;
@@ -139,7 +142,7 @@ impl Convolution {
             .chain([&column])
             .all(|axis| axis.extent().as_constant().is_some());
         let (stage, index, weights) = (stage.clone(), index.to_vec(), weights.clone());
-        (complete && fixed && (1..=2).contains(&windows.len())).then_some(Self {
+        (complete && fixed && (1..=3).contains(&windows.len())).then_some(Self {
             stage,
             source,
             index,
@@ -183,6 +186,7 @@ impl Convolution {
             .iter()
             .map(options)
             .multi_cartesian_product()
+            .filter(|t| t.iter().map(|t| t.size()).product::<i64>() <= MOST_POINTS)
             .map(|t| (self.cycles(&t, machine), t));
         costed
             .min_by(|a, b| a.0.total_cmp(&b.0))

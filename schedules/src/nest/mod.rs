@@ -91,6 +91,9 @@ pub struct Program {
     pub roots: Vec<Root>,
 }
 
+/// Nests that go in one loop, each with the position of the stage that it must not come after.
+type Inserts = Vec<(usize, Vec<Nest>)>;
+
 struct Builder<'a> {
     kernel: &'a Kernel,
     arrangement: &'a Arrangement,
@@ -98,7 +101,7 @@ struct Builder<'a> {
     program: Program,
     domains: FxHashMap<usize, Domain>,
     /// Copies that inner stages have asked to be made in outer loops.
-    packs: FxHashMap<Place, Vec<(usize, Vec<Nest>)>>,
+    packs: FxHashMap<Place, Inserts>,
 }
 
 pub fn build(
@@ -163,8 +166,7 @@ impl Builder<'_> {
             nests.splice(0..0, copies);
             nests.sort_by_key(|(before, _)| *before);
         }
-        let flatten =
-            |nests: Vec<(usize, Vec<Nest>)>| nests.into_iter().flat_map(|(_, nest)| nest).collect();
+        let flatten = |nests: Inserts| nests.into_iter().flat_map(|(_, nest)| nest).collect();
         let mut inserts: Vec<Vec<Nest>> = inserts.into_iter().map(flatten).collect();
         if let Some((depth, fetches)) = self.prefetches(position, &assignment) {
             inserts[depth].extend(fetches);
@@ -173,11 +175,7 @@ impl Builder<'_> {
     }
 
     /// For each loop of a stage, the stages that are computed in it, and their nests.
-    fn producers(
-        &mut self,
-        host: usize,
-        depths: usize,
-    ) -> Result<Vec<Vec<(usize, Vec<Nest>)>>, Error> {
+    fn producers(&mut self, host: usize, depths: usize) -> Result<Vec<Inserts>, Error> {
         let placed = self.arrangement.stages.iter().enumerate();
         let placed =
             placed.filter_map(|(n, stage)| Some((n, stage.place.filter(|p| p.stage == host)?)));

@@ -212,12 +212,12 @@ impl Builder<'_> {
             .map(|depth| depth + 1)
             .filter(|&depth| inner[depth..].iter().any(|(l, _)| l.reduces));
         body.extend(match tile {
-            None => self.plain(&total.assign(total.load().binary(*op, term)), inner),
+            None => self.plain(&total.assign(op.accumulate(&total.load(), term)), inner),
             Some(depth) => {
                 let (middle, inner) = inner.split_at(depth);
                 let held = self.accumulator(term.dtype(), inner);
                 let mut body = self.fill(&held, total.load(), inner);
-                body.extend(self.plain(&held.assign(held.load().binary(*op, term)), inner));
+                body.extend(self.plain(&held.assign(op.accumulate(&held.load(), term)), inner));
                 body.extend(self.fill_from(&total, &held, held.load(), inner));
                 enclose_all(middle, versions_outside(inner, body))
             }

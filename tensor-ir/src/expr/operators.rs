@@ -85,6 +85,16 @@ methods! {
     binary: max Max, min Min, larger Larger, smaller Smaller, pow Pow, equals Eq, lt Lt, le Le;
 }
 
+impl Binary {
+    /// One step of a reduction. `Larger` and `Smaller` pass over a NaN, wherever it comes.
+    pub fn accumulate(self, total: &Expr, term: &Expr) -> Expr {
+        match self {
+            Self::Larger | Self::Smaller if term.dtype().is_float() => term.binary(self, total),
+            _ => total.binary(self, term),
+        }
+    }
+}
+
 impl Expr {
     pub fn gt(&self, other: impl Operand) -> Self {
         other.beside(self).lt(self)

@@ -123,7 +123,8 @@ impl<'a> Point<'a> {
         let wide = if term.dtype().is_float() { DType::F64 } else { term.dtype() };
         let mut total = op.identity(wide).expect("a reduction has an identity");
         env.for_each(axes, &mut |env| {
-            total = total.binary(op, Self::new(self.source).evaluate(term, env)?.cast(wide));
+            // The term comes first, so that `Larger` and `Smaller` pass over a NaN.
+            total = Self::new(self.source).evaluate(term, env)?.cast(wide).binary(op, total);
             Ok(())
         })?;
         Ok(total.cast(term.dtype()))
