@@ -1,6 +1,6 @@
 """Write five models outside the suite, one of each kind, to check that its speed carries over.
 
-    python held_out.py OUT_DIR [NAME ...]
+python held_out.py OUT_DIR [NAME ...]
 """
 
 from pathlib import Path
