@@ -5,8 +5,8 @@ use crate::options::{Compilation, MODEL_HELP};
 use crate::text;
 use anyhow::Result;
 use itertools::Itertools;
-use models::Source;
 use models::bench::quantile;
+use models::{Peaks, Source};
 use std::io::Write;
 use std::num::NonZeroUsize;
 use std::process::ExitCode;
@@ -25,6 +25,9 @@ pub struct Profile {
     /// Runs to take the median of, after one that warms up
     #[arg(long, value_name = "N", default_value = "15")]
     runs: NonZeroUsize,
+    /// Also measure the machine's peaks, and show the time that each row takes beyond them
+    #[arg(long)]
+    peaks: bool,
     #[command(flatten)]
     compilation: Compilation,
 }
@@ -66,13 +69,20 @@ impl Profile {
             Rows::Launch => launches,
             Rows::Kernel => by_kernel(launches),
         };
+        let peaks = self.peaks.then(|| Peaks::measure(&options)).transpose()?;
         let rows = costs.iter().map(|cost| {
             let KernelTime { emitter, kernel, label, .. } = cost.first;
-            cost.row(total, [emitter, kernel, label])
+            cost.row(total, peaks, [emitter, kernel, label])
         });
-        let rows = rows.chain([total.row(total, ["", "total", ""])]);
-        let header = ["ms", "share", "GFLOP/s", "GB/s", "launches", "emitter", "kernel", "label"];
-        writeln!(out, "{}", text::table(header, 0..5, rows))?;
+        let rows = rows.chain([total.row(total, peaks, ["", "total", ""])]);
+        let times = ["ms", "share", "GFLOP/s", "GB/s", "launches"];
+        let limits = if self.peaks { &["of peak", "ms lost"][..] } else { &[] };
+        let header = [&times, limits, &["emitter", "kernel", "label"]].concat();
+        writeln!(out, "{}", text::table(header, 0..times.len() + limits.len(), rows))?;
+        if let Some(Peaks { flops_per_second, bytes_per_second }) = peaks {
+            let (flops, bytes) = (flops_per_second / 1e9, bytes_per_second / 1e9);
+            writeln!(out, "peaks: {flops:.0} GFLOP/s in float32, {bytes:.0} GB/s from memory")?;
+        }
         Ok(ExitCode::SUCCESS)
     }
 }
@@ -103,17 +113,20 @@ impl Cost<'_> {
         }
     }
 
-    fn row(self, total: Self, [emitter, kernel, label]: [&str; 3]) -> [String; 8] {
+    fn row(self, total: Self, peaks: Option<Peaks>, names: [&str; 3]) -> Vec<String> {
         let rate = |count: u64| format!("{:.1}", count as f64 / (self.seconds * 1e9).max(1.0));
-        [
+        let times = [
             text::milliseconds(self.seconds),
             format!("{:.1}%", 100.0 * self.seconds / total.seconds),
             rate(self.flops),
             rate(self.bytes),
             self.launches.to_string(),
-            emitter.into(),
-            kernel.into(),
-            label.into(),
-        ]
+        ];
+        let limits = peaks.into_iter().flat_map(|peaks| {
+            let floor = peaks.floor(self.flops, self.bytes);
+            let lost = (self.seconds - floor).max(0.0);
+            [format!("{:.0}%", 100.0 * floor / self.seconds), text::milliseconds(lost)]
+        });
+        times.into_iter().chain(limits).chain(names.map(String::from)).collect()
     }
 }

@@ -18,14 +18,16 @@ pub fn line(text: &impl Display) -> String {
 }
 
 /// Aligned columns, of which those in `numeric` are flush right.
-pub fn table<const N: usize>(
-    header: [&str; N],
+pub fn table<'a>(
+    header: impl IntoIterator<Item = &'a str>,
     numeric: Range<usize>,
-    rows: impl IntoIterator<Item = [String; N]>,
+    rows: impl IntoIterator<Item = impl IntoIterator<Item = String>>,
 ) -> String {
     let mut table = Table::new();
-    table.load_style(presets::NOTHING).set_header(header);
-    table.add_rows(rows.into_iter().map(|row| row.map(|cell| line(&cell))));
+    table.load_style(presets::NOTHING).set_header(Vec::from_iter(header));
+    table.add_rows(
+        rows.into_iter().map(|row| Vec::from_iter(row.into_iter().map(|cell| line(&cell)))),
+    );
     for (position, column) in table.column_iter_mut().enumerate() {
         column.set_padding((0, 2));
         if numeric.contains(&position) {

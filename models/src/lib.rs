@@ -12,6 +12,7 @@ mod hub;
 mod locate;
 pub mod numpy;
 mod onnx_file;
+mod peaks;
 mod source;
 mod staging;
 
@@ -20,4 +21,5 @@ pub use error::{Error, Result};
 pub use feed::{Feed, Sizes};
 pub use folder::{DataSet, TestFolder};
 pub use locate::{Departure, locate};
+pub use peaks::Peaks;
 pub use source::{Source, Subject};
