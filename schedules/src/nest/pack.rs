@@ -12,6 +12,9 @@ const CACHE_LINE: i64 = 64;
 /// The most operations in a factor whose code is repeated for each row of a transposed tile.
 const MOST_TRANSPOSED_COST: i64 = 5;
 
+/// The elements that take about as long to copy one by one as a transpose takes to compile.
+const LEAST_TRANSPOSED_ONCE: i64 = 1 << 17;
+
 impl Builder<'_> {
     /// The loops around a stage's innermost work that lie inside `place`, outermost first.
     fn loops_inside(&self, position: usize, place: Option<Place>) -> Vec<Loop> {
@@ -58,7 +61,9 @@ impl Builder<'_> {
         let index: Vec<_> = loops.iter().map(|l| Index::from(&l.var)).collect();
         assignment.set_factor(side, Expr::load(buffer, dtype, index.clone()));
 
-        let tiling = self.transpose(&factor, &mut loops);
+        let elements = self.program.buffers[buffer.0].buffer.elements().estimate();
+        let pays = place.is_some() || elements >= LEAST_TRANSPOSED_ONCE;
+        let tiling = pays.then(|| self.transpose(&factor, &mut loops)).flatten();
         let (is_tiled, count) = (tiling.is_some(), loops.len());
         let mut tiling = Substitution::of(tiling.into_iter().flatten());
         let (index, factor) = (tiling.indices(&index), tiling.apply(&factor));

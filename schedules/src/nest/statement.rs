@@ -328,6 +328,12 @@ impl Builder<'_> {
         let Some((level, inner)) = levels.split_first() else {
             return vec![self.store(assignment, lanes)];
         };
+        if inner.is_empty()
+            && level.0.mode == Mode::Vector
+            && let Some(nests) = self.by_part(assignment, level)
+        {
+            return nests;
+        }
         let varies = |var: &Var| levels.iter().any(|(l, _)| l.var == *var);
         let light =
             levels.iter().all(|(l, inserts)| inserts.is_empty() && l.mode != Mode::Parallel);
@@ -342,6 +348,24 @@ impl Builder<'_> {
             return vec![Nest::If { inside, then, otherwise }];
         }
         enclose(level, self.unswitched(assignment, inner, lanes, branches))
+    }
+
+    /// The nest of a vector loop over a concatenation, with a plain copy for each part that may
+    /// fill all the lanes.
+    fn by_part(&self, assignment: &Assignment, level: &Level) -> Option<Vec<Nest>> {
+        let (lanes, inserts) = level;
+        let parts = parts(&assignment.value, &lanes.var, Vec::new());
+        let is_copy = |(_, part): &(_, &Expr)| part.as_load().is_some();
+        let nest = |value: &Expr| {
+            let assignment = Assignment { value: value.clone(), ..assignment.clone() };
+            enclose(level, vec![self.store(&assignment, Some(lanes))])
+        };
+        let is_plain = inserts.is_empty() && assignment.lookups.is_empty();
+        (is_plain && parts.len() > 1 && parts.iter().all(is_copy)).then(|| {
+            parts.into_iter().rfold(nest(&assignment.value), |otherwise, (inside, part)| {
+                vec![Nest::If { inside, then: nest(part), otherwise }]
+            })
+        })
     }
 
     fn store(&self, assignment: &Assignment, lanes: Option<&Loop>) -> Nest {
@@ -376,6 +400,23 @@ impl Builder<'_> {
             value: legalize::stored(&flat(&value), dtype, self.machine),
             keeps_lanes: lanes.is_some_and(|l| l.reduces),
         })
+    }
+}
+
+/// What `value` chooses between as `lane` grows, and the conditions, beyond `inside`, under which
+/// each is chosen for all of the lane's extent.
+fn parts<'e>(value: &'e Expr, lane: &Var, inside: Vec<Index>) -> Vec<(Vec<Index>, &'e Expr)> {
+    let is_even = |i: &Index| i.stride(lane).is_some_and(|step| step == 1 || step == -1);
+    match value.kind() {
+        Kind::Guard { inside: own, then, otherwise } if own.len() == 1 && is_even(&own[0]) => {
+            let sides = [(own[0].clone(), then), (-&own[0] - 1, otherwise)];
+            let side = |(holds, side): (Index, _)| {
+                let ends = [0.into(), lane.extent() - 1].map(|end| holds.with(lane, &end));
+                parts(side, lane, [&inside[..], &ends].concat())
+            };
+            sides.into_iter().flat_map(side).collect()
+        }
+        _ => vec![(inside, value)],
     }
 }
 

@@ -92,7 +92,7 @@ fn crossing(sketch: &Sketch, outer: &[Axis], innermost: &Axis) -> Option<usize> 
     };
     let position = outer.iter().rposition(suits)?;
     let interleaves =
-        innermost.fixed && innermost.typical <= lanes / 4 && position + 1 == outer.len();
+        innermost.fixed && innermost.typical <= (lanes / 4).max(2) && position + 1 == outer.len();
     (interleaves || !loads().all(|r| sketch.is_near(r, innermost))).then_some(position)
 }
 
@@ -107,7 +107,7 @@ fn transpose(
     let lanes = sketch.lanes();
     // A short axis that a division has split off goes back, or the stores would be as short.
     let address = sketch.store().address.clone();
-    let is_short = along.typical < lanes / 2 && along.fixed && !along.partial;
+    let is_short = along.typical < (lanes / 2).max(3) && along.fixed && !along.partial;
     let continues =
         |next: &mut Axis| address.stride(&next.var).as_ref() == Some(along.var.extent());
     if let Some(next) = outer.pop_if(|next| is_short && continues(next)) {
