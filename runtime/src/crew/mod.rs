@@ -12,6 +12,8 @@
 
 #![allow(unsafe_code)]
 
+mod placement;
+
 use crate::block::{Block, CACHE_LINE};
 use crate::pages::PAGE;
 use crate::{Error, Routine};
@@ -332,7 +334,11 @@ impl Crew {
             if !seat.taken.load(Acquire) && seat.inbox.claims.any() {
                 seat.taken.store(true, Relaxed);
                 let table = Arc::clone(&self.table);
-                self.pool.0.spawn(move || table.attend(number));
+                let leader = placement::current();
+                self.pool.0.spawn(move || {
+                    placement::leave(leader, table.seats.len());
+                    table.attend(number);
+                });
             }
         }
     }

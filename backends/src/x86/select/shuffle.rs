@@ -38,7 +38,7 @@ impl Selector<'_> {
         if are_same {
             return permuted(a);
         }
-        let from_b = picks.iter().rfold(0, |bits, &pick| bits << 1 | pick / lanes);
+        let from_b = picks.iter().rfold(0, |bits, &pick| (bits << 1) | (pick / lanes));
         let args = [permuted(a).into(), permuted(b).into(), Arg::byte(from_b)];
         self.compute(Code::VEX_Vblendps_ymm_ymm_ymmm256_imm8, width, &args)
     }
