@@ -141,9 +141,22 @@ fn batch_in_training(g: &mut Builder, n: &Node) -> Result<Vec<Value>> {
     Ok(outputs)
 }
 
-/// Standardises runs of `members` channels. Moments go through each channel's own, so that the
-/// large reductions and the result keep the shape, and with it the layout, of `x`.
-fn standardize_groups(g: &mut Builder, x: &Value, members: &Index, epsilon: f64) -> Value {
+/// Standardises runs of `members` channels.
+fn standardize_groups(g: &mut Builder, x: &Value, members: &Index, epsilon: f64) -> Result<Value> {
+    // Each channel would pool its whole group, which is little work only beside a plane of like size.
+    let plane: Index = x.shape()[2..].iter().product();
+    if members.estimate() / 8 <= plane.estimate() {
+        return Ok(standardize_by_channel(g, x, members, epsilon));
+    }
+    let shape = [x.shape()[0].clone(), g.divide(&x.shape()[1], members)?, members * plane];
+    let rows = g.reshape(x, &shape);
+    let standard = standardize(g, &rows, &[2], epsilon).value;
+    Ok(g.reshape(&standard, x.shape()))
+}
+
+/// Finds each group's moments through its channels' own, so that the large reductions and the
+/// result keep the shape, and with it the layout, of `x`.
+fn standardize_by_channel(g: &mut Builder, x: &Value, members: &Index, epsilon: f64) -> Value {
     let spatial = (2..x.rank()).collect_vec();
     let pooled = |g: &mut Builder, each: Value| {
         g.compute(each.dtype(), each.shape(), |i| {
@@ -162,7 +175,7 @@ fn standardize_groups(g: &mut Builder, x: &Value, members: &Index, epsilon: f64)
 
 /// Group normalisation of `x`, with the node's scale and bias for each group.
 fn by_groups(g: &mut Builder, n: &Node, x: &Value, members: &Index) -> Result<Value> {
-    let standard = standardize_groups(g, x, members, epsilon(n)?);
+    let standard = standardize_groups(g, x, members, epsilon(n)?)?;
     let mut spread = |position| {
         let each = n.input(position)?;
         let groups = g.divide(&x.shape()[1], members)?;
@@ -199,7 +212,7 @@ fn group(g: &mut Builder, n: &Node) -> Result<Value> {
     if n.opset < 21 && n.input(1)?.elements() == groups {
         return by_groups(g, n, x, &members);
     }
-    let standard = standardize_groups(g, x, &members, epsilon(n)?);
+    let standard = standardize_groups(g, x, &members, epsilon(n)?)?;
     channel_affine(g, n, &standard)
 }
 
