@@ -98,8 +98,8 @@ impl Tolerance {
             wrong: 1 + wrong.count(),
             total,
             at: coordinates(position, want.shape()),
-            got: spell(first_got),
-            want: spell(first_want),
+            got: format!("{first_got:#}"),
+            want: format!("{first_want:#}"),
         })
     }
 }
@@ -154,14 +154,6 @@ fn coordinates(mut position: usize, shape: &[usize]) -> Vec<usize> {
         (position, *coordinate) = (position / size, position % size);
     }
     coordinates
-}
-
-fn spell(value: Scalar) -> String {
-    match value.dtype() {
-        DType::F32 => format!("{:?}", value.to_f64() as f32),
-        DType::F64 => format!("{:?}", value.to_f64()),
-        _ => value.to_i128().to_string(),
-    }
 }
 
 #[cfg(test)]

@@ -2,8 +2,8 @@
 
 use crate::Result;
 use crate::error::InFile;
-use std::fs;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 use tempfile::TempDir;
 
 /// Writes files that share a folder. None is put in place until all have been written in full.
@@ -25,5 +25,9 @@ pub(crate) fn write_whole(files: &[(PathBuf, Vec<u8>)]) -> Result<()> {
 pub(crate) fn folder_beside(path: &Path) -> Result<TempDir> {
     let folder = path.parent().unwrap_or(Path::new("."));
     // The library's own message would name the temporary folder.
-    tempfile::tempdir_in(folder).map_err(|error| std::io::Error::from(error.kind())).in_file(path)
+    let plain = |error: io::Error| match error.kind() {
+        io::ErrorKind::NotFound => io::Error::new(error.kind(), "its folder does not exist"),
+        kind => kind.into(),
+    };
+    tempfile::tempdir_in(folder).map_err(plain).in_file(path)
 }

@@ -55,7 +55,8 @@ pub enum Error {
     OutOfMemory { name: String, shaped: Shaped },
     #[error("{label}: there is not enough memory for {bytes} bytes of scratch space")]
     Scratch { label: String, bytes: i64 },
-    #[error("{label}: {fault}")]
+    /// The cause comes first, because a fused kernel's label names many nodes.
+    #[error("{fault}, in {label}")]
     Lookup { label: String, fault: OutOfRange },
     /// A host step or a loop was given values that it cannot work on.
     #[error("{label}: {reason}")]

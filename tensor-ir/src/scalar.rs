@@ -296,15 +296,21 @@ scalar_from! {
     f64 => F64, f64::to_bits;
 }
 
+/// A literal with a suffix for its type, unless that is the usual one. `{:#}` gives only the value.
 impl fmt::Display for Scalar {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.dtype {
             DType::Bool => write!(f, "{}", self.is_true()),
             DType::F32 => write!(f, "{:?}", self.to_f64() as f32),
-            DType::F64 => write!(f, "{:?}f64", self.to_f64()),
-            DType::I32 => write!(f, "{}", self.to_i128()),
-            DType::I64 => write!(f, "{}i64", self.to_i128()),
-            dtype => write!(f, "{}u{}", self.bits, dtype.bits()),
+            DType::F64 => write!(f, "{:?}", self.to_f64()),
+            _ => write!(f, "{}", self.to_i128()),
+        }?;
+        match self.dtype {
+            _ if f.alternate() => Ok(()),
+            DType::Bool | DType::F32 | DType::I32 => Ok(()),
+            DType::F64 => f.write_str("f64"),
+            DType::I64 => f.write_str("i64"),
+            dtype => write!(f, "u{}", dtype.bits()),
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use crate::{DType, Scalar};
 use bytes::Bytes;
+use itertools::Itertools;
 use std::borrow::Cow;
 use std::fmt;
 
@@ -205,9 +206,9 @@ impl<'a> ViewMut<'a> {
 impl fmt::Debug for View<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         const SHOWN: usize = 8;
-        let first: Vec<_> = self.scalars().take(SHOWN).collect();
+        let first = self.scalars().take(SHOWN).format(", ");
         let more = if self.scalars().len() > SHOWN { "..." } else { "" };
-        write!(f, "{}{:?} {first:?}{more}", self.dtype, self.shape)
+        write!(f, "{}{:?} [{first:#}]{more}", self.dtype, self.shape)
     }
 }
 

@@ -122,7 +122,7 @@ fn an_index_out_of_range_fails_only_its_own_run() {
     let ids = declare("ids", DType::I64, Some(&["n"]));
     let lookup = NodeProto { name: "embed".into(), ..node("Gather", &["table", "ids"], "y") };
     on_each_target(&model(&[ids], &[("table", filled(&[9, 2], |n| n))], &[lookup]), |compiled| {
-        let message = "embed: index 9 is out of range for an axis of 9 elements";
+        let message = "index 9 is out of range for an axis of 9 elements, in embed";
         assert_eq!(failure(&compiled, &[("ids", &integers(&[0, 9]))]), message);
         let outputs = compiled.run(&[("ids", integers(&[-1]).view())]).unwrap();
         assert_eq!(outputs, [filled(&[1, 2], |n| 16 + n)]);

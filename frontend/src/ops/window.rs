@@ -117,7 +117,11 @@ impl Window {
         let taps = Taps::of(n, x, kernel)?;
         let window = Self(taps.into_iter().zip(&x.shape()[2..]).map(slide).collect());
         for slide in &window.0 {
-            g.require(slide.positions.clone(), "the kernel is larger than the input", x.shape())?;
+            g.require(
+                slide.positions.clone(),
+                "the kernel is larger than an input of these sizes",
+                x.shape(),
+            )?;
         }
         g.require_shape(&window.kernel())?;
         Ok(window)

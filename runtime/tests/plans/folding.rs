@@ -86,5 +86,5 @@ fn a_fault_in_a_branch_waits_until_the_branch_is_taken() {
     assert_eq!(folded.launches().len(), 1);
     let executable = executable(folded);
     assert_eq!(run(&executable, &[scalar(false)]).unwrap(), [vector(&[7])]);
-    assert!(failure(&executable, &[scalar(true)]).starts_with("gather: index 1"));
+    assert!(failure(&executable, &[scalar(true)]).starts_with("index 1 "));
 }

@@ -88,7 +88,7 @@ fn a_failed_lookup_names_the_launch() {
     let (ids, table) = (plan.input("ids", I64, &[&2.into()]), plan.constant(vector(&[5, 6, 7])));
     let rows = plan.gather(table, ids);
     let executable = executable(plan.finish(&[rows]));
-    let message = "gather: index 3 is out of range for an axis of 3 elements";
+    let message = "index 3 is out of range for an axis of 3 elements, in gather";
     assert_eq!(failure(&executable, &[vector(&[0, 3])]), message);
     assert_eq!(run(&executable, &[vector(&[-1, 0])]).unwrap(), [vector(&[7, 5])]);
 }
