@@ -1,8 +1,8 @@
 //! Small ONNX models, written node by node, and ways to run them.
 
 use frontend::proto::{
-    Dimension, GraphProto, ModelProto, NodeProto, OperatorSetIdProto, TensorProto,
-    TensorShapeProto, TensorTypeProto, TypeProto, ValueInfoProto,
+    AttributeProto, AttributeType, Dimension, GraphProto, ModelProto, NodeProto,
+    OperatorSetIdProto, TensorProto, TensorShapeProto, TensorTypeProto, TypeProto, ValueInfoProto,
 };
 use prost::Message;
 use std::num::NonZeroUsize;
@@ -31,6 +31,25 @@ pub fn node(op: &str, inputs: &[&str], output: &str) -> NodeProto {
     NodeProto { op_type: op.into(), input, output: vec![output.into()], ..Default::default() }
 }
 
+pub fn with(
+    mut node: NodeProto,
+    name: &str,
+    kind: AttributeType,
+    value: AttributeProto,
+) -> NodeProto {
+    node.attribute.push(AttributeProto { name: name.into(), r#type: kind.into(), ..value });
+    node
+}
+
+pub fn with_int(node: NodeProto, name: &str, value: i64) -> NodeProto {
+    with(node, name, AttributeType::Int, AttributeProto { i: Some(value), ..Default::default() })
+}
+
+pub fn with_ints(node: NodeProto, name: &str, values: &[usize]) -> NodeProto {
+    let ints = values.iter().map(|&value| value as i64).collect();
+    with(node, name, AttributeType::Ints, AttributeProto { ints, ..Default::default() })
+}
+
 /// The model's output is `y`.
 pub fn onnx(inputs: &[ValueInfoProto], weights: &[(&str, Tensor)], nodes: &[NodeProto]) -> Vec<u8> {
     let weight = |(name, value): &(&str, Tensor)| {
@@ -43,7 +62,9 @@ pub fn onnx(inputs: &[ValueInfoProto], weights: &[(&str, Tensor)], nodes: &[Node
         output: vec![declare("y", DType::F32, None)],
         ..Default::default()
     };
-    let opset_import = vec![OperatorSetIdProto { domain: String::new(), version: 18 }];
+    let opset =
+        |(domain, version): (&str, _)| OperatorSetIdProto { domain: domain.into(), version };
+    let opset_import = [("", 21), ("com.microsoft", 1)].map(opset).into();
     ModelProto { graph: Some(graph), opset_import, ..Default::default() }.encode_to_vec()
 }
 

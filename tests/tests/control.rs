@@ -7,15 +7,6 @@ use prost::Message;
 use tilewright::{Compiled, DType, Model, Options, Tensor};
 use tilewright_tests::fixtures::*;
 
-fn with(mut node: NodeProto, name: &str, kind: AttributeType, value: AttributeProto) -> NodeProto {
-    node.attribute.push(AttributeProto { name: name.into(), r#type: kind.into(), ..value });
-    node
-}
-
-fn with_int(node: NodeProto, name: &str, value: i64) -> NodeProto {
-    with(node, name, AttributeType::Int, AttributeProto { i: Some(value), ..Default::default() })
-}
-
 fn seeded(node: NodeProto) -> NodeProto {
     with(node, "seed", AttributeType::Float, AttributeProto { f: Some(0.0), ..Default::default() })
 }

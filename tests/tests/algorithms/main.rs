@@ -1,0 +1,53 @@
+//! The forms that the compiler chooses only for large tensors, on each native target.
+
+mod codes;
+mod lookups;
+mod normalization;
+mod qdq;
+mod winograd;
+
+use models::Tolerance;
+use rand::prelude::*;
+use std::num::NonZeroUsize;
+use tensor_ir::Scalar;
+use tilewright::{Compiled, DType, Model, Options, Stage, Target, Tensor};
+
+fn options(target: Target) -> Options {
+    Options { target, threads: NonZeroUsize::new(3), ..Options::default() }
+}
+
+fn compile(model: &Model, target: Target) -> Compiled {
+    model.compile(&options(target)).unwrap()
+}
+
+fn listing(model: &Model, target: Target, stage: Stage) -> String {
+    model.inspect(&options(target), stage).unwrap()
+}
+
+/// Floats between -1 and 1, or any values of an integer type.
+fn random(rng: &mut StdRng, dtype: DType, shape: &[usize]) -> Tensor {
+    let element = |_| match dtype {
+        DType::F32 => Scalar::from(rng.random_range(-1f32..1.0)),
+        _ => {
+            let (least, most) = dtype.integer_range();
+            Scalar::from(rng.random_range(least..=most) as i32)
+        }
+    };
+    Tensor::from_scalars(dtype, shape, (0..shape.iter().product()).map(element)).unwrap()
+}
+
+fn values(tensor: &Tensor) -> Vec<f64> {
+    tensor.scalars().map(Scalar::to_f64).collect()
+}
+
+fn rounded(shape: &[usize], values: impl Iterator<Item = f64>) -> Tensor {
+    Tensor::new(shape, values.map(|value| value as f32).collect()).unwrap()
+}
+
+fn run(compiled: &Compiled, x: &Tensor) -> Tensor {
+    compiled.run(&[("x", x.view())]).unwrap().remove(0)
+}
+
+fn assert_close(got: &Tensor, want: &Tensor, context: &str) {
+    Tolerance::default().check("y", got, want).unwrap_or_else(|error| panic!("{context}: {error}"));
+}
