@@ -6,7 +6,7 @@ use itertools::Itertools;
 use tensor_ir::{Buffer, BufferId, Expr, Index, Kind, Stage, Var};
 
 /// The shortest axis that is worth having in lanes.
-const LEAST_LANES: i64 = 8;
+const LEAST_LANES: i64 = 3;
 
 /// About how many elements are transposed in the time of one read at a position from data.
 const COPIES_PER_LOOKUP: i64 = 8;
