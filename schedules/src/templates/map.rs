@@ -19,6 +19,9 @@ const JAMMED: i64 = 4;
 /// The most vectors in a row that is written with no loop.
 const MOST_VECTORS: i64 = 16;
 
+/// The elements from which a scalar loop is worth unrolling.
+const LONG_ROW: i64 = 256;
+
 pub fn schedule(sketch: &mut Sketch, context: &Context) {
     let axes = Sketch::sorted(sketch.own(), &sketch.store().address);
     let mut axes = sketch.merge(axes);
@@ -45,9 +48,15 @@ pub fn schedule(sketch: &mut Sketch, context: &Context) {
         let tile = transpose(sketch, &mut outer, across, innermost);
         return finish(sketch, context, outer, tile);
     }
+    // Vectors have no lanes of 64 bits.
+    let is_wide = sketch.kernel.buffer(sketch.store().buffer).dtype.bits() > 32;
     let moving = || sketch.used(Usage::Epilogue).filter(|r| r.uses(&innermost));
     if is_light && moving().count() > 0 && !moving().any(|r| sketch.is_near(r, &innermost)) {
         outer.push(innermost);
+    } else if is_light && is_wide && innermost.fixed && innermost.typical >= LONG_ROW {
+        let last = outer.len();
+        outer.push(innermost);
+        inner.push(jam(sketch, &mut outer, last));
     } else {
         let vectors = vectors(sketch, &innermost, is_light);
         let (tiles, vector) = sketch.tile(&innermost, vectors * sketch.lanes(), Action::Vectorize);

@@ -11,7 +11,10 @@ pub fn schedule(sketch: &mut Sketch, context: &Context) {
     let size = |buffer| sketch.kernel.buffer(buffer).elements().estimate();
     let largest = sketch.terms().max_by_key(|reference| size(reference.buffer));
     let address = largest.unwrap_or(sketch.store()).address.clone();
-    let mut outer = sketch.merge(Sketch::sorted(sketch.own(), &address));
+    let mut outer = Sketch::sorted(sketch.own(), &address);
+    // Lanes that share their lookups make each only once.
+    outer.sort_by_key(|axis| sketch.lookups_along(axis) == 0);
+    let mut outer = sketch.merge(outer);
     let mut inner = sketch.merge(Sketch::sorted(sketch.reduced(), &address));
 
     let lanes = sketch.lanes();
