@@ -4,7 +4,7 @@
 use crate::graph::{Form, Graph, Node, Op};
 use std::sync::Arc;
 use tensor_ir::plan::{Call, Check};
-use tensor_ir::{BufferId, DType, Expr, Index, Scalar, Stage, Tensor, Var};
+use tensor_ir::{BufferId, DType, Expr, Index, Scalar, Stage, Substitution, Tensor, Var};
 
 /// A node's result. Two of one graph are equal if they are the same node's.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -142,6 +142,26 @@ impl Graph {
         element: impl FnOnce(&[Index]) -> Expr,
     ) -> Value {
         self.scan(dtype, shape, |_, index| element(index))
+    }
+
+    /// As [`Self::compute`], for a node of another form whose elements need no cast.
+    pub(crate) fn compute_as(
+        &mut self,
+        form: Form,
+        dtype: DType,
+        shape: &[Index],
+        element: impl FnOnce(&[Index]) -> Expr,
+    ) -> Value {
+        let stage = Stage::pure(self.next_id(), shape, element);
+        self.push(dtype, shape, Op::Compute(vec![stage], form))
+    }
+
+    /// The values of `expr`, with a dimension for each of `axes`.
+    pub(crate) fn tabulate(&mut self, dtype: DType, axes: &[Var], expr: &Expr) -> Value {
+        let shape: Vec<_> = axes.iter().map(|axis| axis.extent().clone()).collect();
+        self.compute(dtype, &shape, |at| {
+            Substitution::of(axes.iter().cloned().zip(at.iter().cloned())).apply(expr)
+        })
     }
 
     /// As [`Self::compute`], in row-major order: `element` may read earlier elements of the result.

@@ -3,15 +3,15 @@
 //! Codes that follow one another along the summed axis share a 32-bit word. Words, scales and zero
 //! points lie in panels of columns, so a thread reads each of them as one stream.
 
-use crate::graph::{Form, Graph, Op};
+use crate::graph::{Form, Graph};
 use itertools::Itertools;
 use tensor_ir::{Binary, BufferId, DType, Expr, Index, Kind, Machine, Stage, Substitution, Var};
 
 /// The columns in a panel.
 const PANEL: i64 = 64;
 
-/// Gives a part of the weights at some step along the run that a table's element stands for.
-type Reader<'a> = dyn Fn(&Expr, i64) -> Expr + 'a;
+/// The lengths of a block with one scale that are tried after the whole axis, as powers of two.
+const BLOCK_POWERS: std::ops::Range<u32> = 4..12;
 
 /// Weights of the form `(code - zero) * scale`, in terms of a contraction's axes.
 struct Quantised {
@@ -27,17 +27,13 @@ struct Quantised {
 
 pub(crate) fn keep_codes(graph: &mut Graph, machine: &Machine) {
     for id in graph.prune() {
-        let Some(mut stage) = graph[id].pure_stage().cloned() else { continue };
+        let Some(stage) = graph[id].pure_stage().cloned() else { continue };
         let Some(weights) = Quantised::recognise(graph, &stage, machine) else { continue };
         let Some(block) = weights.block() else { continue };
-        graph.label = graph[id].labels[0].clone();
-        let (total, [left, _]) =
-            stage.value.reduction().zip(stage.factors()).expect("it is a contraction");
+        graph.label_as(id);
+        let [left, _] = stage.factors().expect("it is a contraction");
         let widened = weights.repacked(graph, block);
-        stage.value = stage
-            .value
-            .replace(total, &total.map_children(|term| term.with_factors(left, &widened)));
-        graph.redefine(id, Op::Compute(vec![stage], Form::General));
+        graph.set_stage(id, stage.with_factors(left, &widened));
     }
 }
 
@@ -48,7 +44,7 @@ impl Quantised {
         let column =
             stage.axes.iter().filter(|axis| right.mentions(axis)).exactly_one().ok()?.clone();
         let depth = stage.reduced_axes().iter().exactly_one().ok()?.clone();
-        let is_large = graph[source].result.elements().estimate() * 4 > machine.l2_bytes / 4;
+        let is_large = graph[source].size() * 4 > machine.l2_bytes / 4;
         if !is_large || left.mentions(&column) || column.extent() % PANEL != 0 {
             return None;
         }
@@ -61,47 +57,62 @@ impl Quantised {
         Some(Self { code, zero, scale, bits, offset, depth, column })
     }
 
+    fn per_word(&self) -> i64 {
+        32 / self.bits
+    }
+
     /// The longest run of whole words along which scale and zero point do not change.
     fn block(&self) -> Option<i64> {
         let length = self.depth.extent().as_constant()?;
-        let powers = (4..12).rev().map(|power| 1 << power);
+        let powers = BLOCK_POWERS.rev().map(|power| 1 << power);
         [length].into_iter().chain(powers).find(|&block| {
             let (run, step) = (Var::below("run", length / block), Var::below("step", block));
             let mut within =
                 Substitution::of([(self.depth.clone(), Index::from(&run) * block + &step)]);
             length % block == 0
-                && block % (32 / self.bits) == 0
+                && block % self.per_word() == 0
                 && [&self.scale, &self.zero].iter().all(|part| !within.apply(part).mentions(&step))
         })
     }
 
     /// Adds the nodes that hold the weights, and returns the expression that widens one.
     fn repacked(&self, graph: &mut Graph, block: i64) -> Expr {
-        let (depth, column) = (Index::from(&self.depth), Index::from(&self.column));
-        let mut table = |dtype, run: i64, element: &dyn Fn(&Reader) -> Expr| {
-            let shape = [self.column.extent() / PANEL, self.depth.extent() / run, PANEL.into()];
-            let stage = Stage::pure(graph.next_id(), &shape, |at| {
-                element(&|part, step| {
-                    let axes = [self.column.clone(), self.depth.clone()];
-                    Substitution::of(
-                        axes.into_iter().zip([&at[0] * PANEL + &at[2], &at[1] * run + step]),
-                    )
-                    .apply(part)
-                })
-            });
-            let table = graph.push(dtype, &shape, Op::Compute(vec![stage], Form::Table));
-            table.at(&[&column / PANEL, &depth / run, &column % PANEL])
-        };
-        let per_word = 32 / self.bits;
-        let word = table(DType::I32, per_word, &|at| {
-            let fields = (0..per_word)
-                .map(|step| (at(&self.code, step) + self.offset) << (step * self.bits));
+        let per_word = self.per_word();
+        let word = self.table(graph, DType::I32, per_word, |column, first| {
+            let code = |n| self.at(&self.code, column, &(first + n)) + self.offset;
+            let fields = (0..per_word).map(|n| code(n) << (n * self.bits));
             fields.reduce(|word, field| word | field).expect("a word has fields")
         });
-        let zero = table(DType::F32, block, &|at| at(&self.zero, 0) + self.offset);
-        let scale = table(DType::F32, block, &|at| at(&self.scale, 0));
-        let shift = Expr::index(&depth % per_word * self.bits).cast(DType::I32);
+        let zero = self.table(graph, DType::F32, block, |column, first| {
+            self.at(&self.zero, column, first) + self.offset
+        });
+        let scale = self
+            .table(graph, DType::F32, block, |column, first| self.at(&self.scale, column, first));
+        let shift = Expr::index(Index::from(&self.depth) % per_word * self.bits).cast(DType::I32);
         (((word >> shift) & ((1 << self.bits) - 1)).cast(DType::F32) - zero) * scale
+    }
+
+    /// Adds a node, in panels, that has an `element` for each column and each `run` of the depth,
+    /// given where that run starts. Returns the load of the one that the contraction needs.
+    fn table(
+        &self,
+        graph: &mut Graph,
+        dtype: DType,
+        run: i64,
+        element: impl Fn(&Index, &Index) -> Expr,
+    ) -> Expr {
+        let shape = [self.column.extent() / PANEL, self.depth.extent() / run, PANEL.into()];
+        let table = graph.compute_as(Form::Table, dtype, &shape, |at| {
+            element(&(&at[0] * PANEL + &at[2]), &(&at[1] * run))
+        });
+        let (depth, column) = (Index::from(&self.depth), Index::from(&self.column));
+        table.at(&[&column / PANEL, &depth / run, &column % PANEL])
+    }
+
+    /// The code, the zero point or the scale of one weight.
+    fn at(&self, part: &Expr, column: &Index, depth: &Index) -> Expr {
+        let place = [(self.column.clone(), column.clone()), (self.depth.clone(), depth.clone())];
+        Substitution::of(place).apply(part)
     }
 }
 

@@ -5,9 +5,10 @@ use itertools::Itertools;
 use petgraph::Direction::{Incoming, Outgoing};
 use petgraph::graph::{DiGraph, NodeIndex};
 use petgraph::visit::{Dfs, DfsPostOrder, Reversed};
+use rustc_hash::FxHashMap;
 use std::sync::Arc;
 use tensor_ir::plan::{Call, Check};
-use tensor_ir::{Buffer, BufferId, DType, Index, Role, Stage, Tensor, Var};
+use tensor_ir::{Buffer, BufferId, DType, Expr, Index, Role, Stage, Tensor, Var};
 
 /// A program over tensors whose sizes may be symbolic.
 #[derive(Clone, Default)]
@@ -88,6 +89,11 @@ impl Node {
         self.stages().iter().exactly_one().ok().filter(|stage| stage.is_pure())
     }
 
+    /// The number of elements, at typical sizes.
+    pub fn size(&self) -> i64 {
+        self.result.elements().estimate()
+    }
+
     /// The shape, if it is not symbolic.
     pub fn fixed_shape(&self) -> Option<Vec<usize>> {
         self.result.shape.iter().map(|size| size.as_constant()?.try_into().ok()).collect()
@@ -152,6 +158,31 @@ impl Graph {
         self.connect(id);
     }
 
+    /// Makes `stage` the whole definition of a node.
+    pub(crate) fn set_stage(&mut self, id: BufferId, stage: Stage) {
+        self.redefine(id, Op::Compute(vec![stage], Form::General));
+    }
+
+    /// Labels the nodes added from now on as work done for node `id`.
+    pub(crate) fn label_as(&mut self, id: BufferId) {
+        self.label = self[id].labels[0].clone();
+    }
+
+    pub(crate) fn reads_only_constants(&self, expr: &Expr) -> bool {
+        expr.loads().all(|(id, _)| self[id].is_constant())
+    }
+
+    /// A stage of this graph, for a place where its nodes have the ids that `ids` gives.
+    pub(crate) fn renumbered(
+        &self,
+        mut stage: Stage,
+        ids: &FxHashMap<BufferId, BufferId>,
+    ) -> Stage {
+        let moved = |id, at: &[Index]| Some(Expr::load(ids[&id], self[id].result.dtype, at.into()));
+        stage.map_exprs(|expr| expr.replace_loads(moved));
+        Stage { buffer: ids[&stage.buffer], ..stage }
+    }
+
     /// Makes `later` run after `earlier`, though it does not read it.
     pub(crate) fn precede(&mut self, earlier: BufferId, later: BufferId) {
         self.dag.add_edge(vertex(earlier), vertex(later), ());
@@ -182,6 +213,11 @@ impl Graph {
     /// The users of a node, dead ones included until [`Self::prune`] is called.
     pub(crate) fn users(&self, id: BufferId) -> impl Iterator<Item = BufferId> {
         self.dag.neighbors_directed(vertex(id), Outgoing).map(|node| BufferId(node.index()))
+    }
+
+    /// The stages of a node's users.
+    pub(crate) fn readers(&self, id: BufferId) -> impl Iterator<Item = &Stage> {
+        self.users(id).flat_map(|user| self[user].stages())
     }
 
     /// The nodes that `roots` need, each after its operands, and otherwise in order of creation.

@@ -15,6 +15,12 @@ const MOST_STAGES: usize = 12;
 /// blocks of a window overlap, costs more than a trip through memory.
 const MOST_REPEATED_DEPTH: i64 = 256;
 
+/// The bytes of second-level cache for each element of a slice: room for four slices of floats.
+const CACHE_PER_ELEMENT: i64 = 16;
+
+/// The slices that each thread needs if they lie side by side in lanes, and so go together.
+const LEAST_SLICES_IN_LANES: i64 = 256;
+
 struct Group {
     /// The axes of the result that slice every member, once there is one.
     shared: Option<Vec<Var>>,
@@ -47,38 +53,24 @@ impl Grouper<'_> {
     fn try_to_join(&mut self, id: BufferId) -> Option<()> {
         let graph = self.graph;
         let stage = graph[id].pure_stage()?;
-        let root = graph
-            .users(id)
-            .map(|user| self.roots.get(&user).copied().unwrap_or(user))
-            .all_equal_value()
-            .ok()?;
+        let root_of = |user| self.roots.get(&user).copied().unwrap_or(user);
+        let root = graph.users(id).map(root_of).all_equal_value().ok()?;
         let [result] = graph[root].stages() else { return None };
         let members = self.groups.get(&root).map_or(0, |group| group.members);
+        let transposes = result.value.as_load().is_some() && !graph[id].result.order.is_sorted();
         if graph[id].is_constant() != graph[root].is_constant()
             || result.is_ordered()
-            || result.value.as_load().is_some() && !graph[id].result.order.is_sorted()
+            || transposes
             || members == MOST_STAGES
         {
             return None;
         }
-        let readers = graph.users(id).flat_map(|user| graph[user].stages());
-        let reads = readers
-            .flat_map(Stage::loads)
-            .filter(|(read, _)| *read == id)
-            .map(|(_, i)| i)
-            .collect_vec();
-        let tied = |i: &Index| i.as_var().map(|axis| self.ties.get(axis).unwrap_or(axis).clone());
-        let tie = |dim: usize| {
-            let axis = reads.iter().map(|index| tied(&index[dim])).all_equal_value().ok()??;
-            Some((stage.store[dim].as_var()?.clone(), result.axes.contains(&axis).then_some(axis)?))
-        };
-        let ties = (0..stage.store.len()).filter_map(tie).collect_vec();
-        let slicing = ties.iter().map(|(_, axis)| axis.clone()).collect_vec();
-
+        let ties = self.ties_of(stage, result);
         let shared = if self.is_weighted(result) || is_window(result) {
-            self.feeds(id, stage, root, members).then(Vec::new)?
+            self.feeds(stage, result, members).then(Vec::new)?
         } else {
-            self.shares_rows(id, stage, root, slicing)?
+            let slicing = ties.iter().map(|(_, axis)| axis.clone()).collect();
+            self.shares_rows(stage, result, slicing)?
         };
         self.ties.extend(ties);
         self.roots.insert(id, root);
@@ -86,97 +78,114 @@ impl Grouper<'_> {
         Some(())
     }
 
+    /// Each axis of `stage` that every read indexes by one axis of `result`, with that axis.
+    fn ties_of(&self, stage: &Stage, result: &Stage) -> Vec<(Var, Var)> {
+        let readers = self.graph.readers(stage.buffer);
+        let reads = readers.flat_map(|reader| reader.reads_of(stage.buffer)).collect_vec();
+        let tied = |i: &Index| i.as_var().map(|axis| self.ties.get(axis).unwrap_or(axis).clone());
+        let tie = |(dim, own): (usize, &Index)| {
+            let axis = reads.iter().map(|index| tied(&index[dim])).all_equal_value().ok()??;
+            result.axes.contains(&axis).then_some((own.as_var()?.clone(), axis))
+        };
+        stage.store.iter().enumerate().filter_map(tie).collect()
+    }
+
     /// Whether a stage is a contraction with constant weights.
     fn is_weighted(&self, stage: &Stage) -> bool {
-        stage
-            .contraction()
-            .is_some_and(|[_, right]| right.loads().all(|(id, _)| self.graph[id].is_constant()))
+        stage.contraction().is_some_and(|[_, right]| self.graph.reads_only_constants(right))
     }
 
-    /// Whether a node prepares the input of a convolution, a pooling or a weighted contraction.
-    fn feeds(&self, id: BufferId, stage: &Stage, root: BufferId, members: usize) -> bool {
-        let result = &self.graph[root].stages()[0];
-        let in_epilogue = result.epilogue_loads().iter().any(|(read, _)| *read == id);
-        let normalises = |operand: BufferId| {
-            let reduces =
-                |stage: &Stage| stage.value.reduction().is_some() && stage.contraction().is_none();
-            self.graph[operand].stages().iter().any(reduces)
-                && self.graph[operand].result.elements().estimate()
-                    < self.graph[id].result.elements().estimate()
-        };
-        if stage.value.reduction().is_none() {
-            return members == 0 && !in_epilogue && !self.graph.operands(id).any(normalises);
+    /// Whether `stage` prepares the input of `result`, which is a convolution, a pooling or a
+    /// weighted contraction, and is worth computing block by block.
+    fn feeds(&self, stage: &Stage, result: &Stage, members: usize) -> bool {
+        let id = stage.buffer;
+        if result.epilogue_loads().iter().any(|(read, _)| *read == id) {
+            return false;
         }
-        // A window over each channel can have its channels made a few at a time.
-        let per_channel = result.contraction().is_none_or(|[left, right]| {
-            result.axes.iter().all(|axis| left.mentions(axis) || !right.mentions(axis))
-        });
+        if !stage.reduces() {
+            return members == 0 && !self.normalises(id);
+        }
         let depth: Index = stage.reduced_axes().iter().map(Var::extent).product();
-        let only_window = self.graph.users(id).count() == 1 && members <= 1 && !in_epilogue;
-        let pointwise =
+        let is_pointwise =
             self.is_weighted(stage) && !is_window(stage) && depth.estimate() <= MOST_REPEATED_DEPTH;
-        is_window(result) && per_channel && only_window && pointwise
+        let is_alone = self.graph.users(id).count() == 1 && members <= 1;
+        // A window over each channel can have its channels made a few at a time.
+        is_pointwise && is_alone && is_window(result) && keeps_channels_apart(result)
     }
 
-    /// The axes by which the group is sliced once the node has joined, if it may.
-    fn shares_rows(
-        &self,
-        id: BufferId,
-        stage: &Stage,
-        root: BufferId,
-        slicing: Vec<Var>,
-    ) -> Option<Vec<Var>> {
-        let in_right = |user: BufferId| {
-            let factors = self.graph[user].stages()[0].contraction();
-            factors.is_some_and(|[_, right]| right.loads().any(|(read, _)| read == id))
-        };
-        if self.is_weighted(stage) || is_window(stage) || self.graph.users(id).any(in_right) {
+    /// Whether a node reads a statistic, such as a mean, that is smaller than itself.
+    fn normalises(&self, id: BufferId) -> bool {
+        let is_statistic = |stage: &Stage| stage.reduces() && stage.contraction().is_none();
+        self.graph.operands(id).map(|operand| &self.graph[operand]).any(|operand| {
+            operand.stages().iter().any(is_statistic) && operand.size() < self.graph[id].size()
+        })
+    }
+
+    /// Whether a node is in the right factor of a contraction, which is packed whole.
+    fn is_packed(&self, id: BufferId) -> bool {
+        self.graph.users(id).any(|user| {
+            self.graph[user].stages()[0].contraction().is_some_and(|[_, right]| right.reads(id))
+        })
+    }
+
+    /// The axes by which the group of `result` is sliced once `stage` has joined, if it may.
+    /// `slicing` are those by which `stage` can be.
+    fn shares_rows(&self, stage: &Stage, result: &Stage, slicing: Vec<Var>) -> Option<Vec<Var>> {
+        if self.is_weighted(stage) || is_window(stage) || self.is_packed(stage.buffer) {
             return None;
         }
-        // A contraction needs whole rows, which only a reduction along them ensures.
-        let is_sliced_finely =
-            |shared: &[Var]| shared.len() == self.graph[root].stages()[0].axes.len();
-        let before = self.groups.get(&root).and_then(|group| group.shared.as_ref());
-        let shared = before.map_or_else(
-            || slicing.clone(),
-            |before| before.iter().filter(|axis| slicing.contains(axis)).cloned().collect(),
-        );
-        let slices: Index = shared.iter().map(Var::extent).product();
-        let slice =
-            |id: BufferId| self.graph[id].result.elements().estimate() / slices.estimate().max(1);
-        let cached = slice(id).max(slice(root)) <= self.machine.l2_bytes / 16;
-        // Only a reduction along the rows may make the slices larger.
-        let narrows = before.is_some_and(|before| shared.len() < before.len());
-        let is_first_reduction = stage.value.reduction().is_some()
-            && before.is_none_or(|before| is_sliced_finely(before));
-        let has_rows = stage.contraction().is_none() || !is_sliced_finely(&shared);
-        // Slices that lie side by side in lanes go together, so they make few tasks.
-        let (buffer, result) = (&self.graph[root].result, &self.graph[root].stages()[0]);
-        let innermost = buffer.order.iter().rev().find_map(|&dim| result.store[dim].as_var());
-        let in_lanes =
-            innermost.is_some_and(|axis| shared.contains(axis)) && !is_sliced_finely(&shared);
-        let has_rows =
-            has_rows && !(in_lanes && slices.estimate() < 256 * self.machine.threads as i64);
-        (cached && has_rows && !shared.is_empty() && (!narrows || is_first_reduction))
-            .then_some(shared)
+        let before = self.groups.get(&result.buffer).and_then(|group| group.shared.as_ref());
+        let shared = match before {
+            Some(before) => before.iter().filter(|axis| slicing.contains(axis)).cloned().collect(),
+            None => slicing,
+        };
+        // Only the first reduction along the rows may make the slices larger.
+        let fits = before.is_none_or(|before| {
+            shared.len() == before.len() || stage.reduces() && is_elementwise(before, result)
+        });
+        (fits && self.are_good_slices(&shared, stage, result)).then_some(shared)
     }
+
+    /// Whether slices along `shared` stay in cache, suit `stage`, and make enough tasks.
+    fn are_good_slices(&self, shared: &[Var], stage: &Stage, result: &Stage) -> bool {
+        let (node, root) = (&self.graph[stage.buffer], &self.graph[result.buffer]);
+        let slices = shared.iter().map(Var::extent).product::<Index>().estimate();
+        let elements = node.size().max(root.size()) / slices.max(1);
+        if shared.is_empty() || elements > self.machine.l2_bytes / CACHE_PER_ELEMENT {
+            return false;
+        }
+        if is_elementwise(shared, result) {
+            // A contraction needs whole rows, which only a reduction along them ensures.
+            return stage.contraction().is_none();
+        }
+        let innermost = root.result.order.iter().rev().find_map(|&dim| result.store[dim].as_var());
+        let in_lanes = innermost.is_some_and(|axis| shared.contains(axis));
+        !in_lanes || slices >= LEAST_SLICES_IN_LANES * self.machine.threads as i64
+    }
+}
+
+/// Whether slices along `shared` are single elements of `result`.
+fn is_elementwise(shared: &[Var], result: &Stage) -> bool {
+    shared.len() == result.axes.len()
+}
+
+/// Whether a stage has no weights that turn one channel of its input into several results.
+fn keeps_channels_apart(stage: &Stage) -> bool {
+    stage.contraction().is_none_or(|[left, right]| {
+        stage.axes.iter().all(|axis| left.mentions(axis) || !right.mentions(axis))
+    })
 }
 
 /// Whether a stage reduces over windows that overlap.
 fn is_window(stage: &Stage) -> bool {
-    let overlaps = |i: &Index| {
-        let stride = |axis| {
-            i.stride(axis).map(|stride| stride.estimate().abs()).filter(|&stride| stride != 0)
-        };
-        let reach: i64 = stage
-            .reduced_axes()
-            .iter()
-            .filter_map(|tap| Some(stride(tap)? * (tap.extent().estimate() - 1)))
-            .sum();
-        stage.axes.iter().filter_map(stride).any(|step| step <= reach)
-    };
-    stage
-        .value
-        .reduction()
-        .is_some_and(|total| total.loads().any(|(_, index)| index.iter().any(overlaps)))
+    let Some(total) = stage.value.reduction() else { return false };
+    total.loads().flat_map(|(_, index)| index).any(|i| overlaps(i, &stage.axes, total.binders()))
+}
+
+/// Whether a step along one of `axes` moves `index` no further than the `taps` reach.
+fn overlaps(index: &Index, axes: &[Var], taps: &[Var]) -> bool {
+    let stride = |axis| Some(index.stride(axis)?.estimate().abs()).filter(|&stride| stride != 0);
+    let spans = taps.iter().filter_map(|tap| Some(stride(tap)? * (tap.extent().estimate() - 1)));
+    let reach: i64 = spans.sum();
+    axes.iter().filter_map(stride).any(|step| step <= reach)
 }

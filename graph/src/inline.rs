@@ -14,6 +14,12 @@ const MOST_NODES: usize = 96;
 /// The most divisions in an index before the view that it reads is stored instead.
 const MOST_DIVISIONS: usize = 12;
 
+/// A view that divides is stored if a map would work out each of its elements this many times.
+const LEAST_REPEATS: i64 = 64;
+
+/// The most that a map may cost to be computed while a contraction's factor is packed.
+const MOST_PACKED_COST: i64 = 3;
+
 /// One read of a node, in terms of the stored node whose stage it will be in.
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct Read {
@@ -21,9 +27,21 @@ struct Read {
     index: Vec<Index>,
     /// Under a guard or a lookup.
     conditional: bool,
+    /// Inside a reduction.
     in_term: bool,
     /// In the right factor of a contraction, which is copied once however often it is read.
     in_packed: bool,
+}
+
+impl Read {
+    /// Whether the read always happens, at an index that takes no division.
+    fn is_direct(&self) -> bool {
+        !self.conditional && self.divisions() == 0
+    }
+
+    fn divisions(&self) -> usize {
+        self.index.iter().map(Index::op_count).sum()
+    }
 }
 
 /// A stored node, as its stage grows.
@@ -77,7 +95,7 @@ fn epilogues(graph: &Graph, order: &[BufferId]) -> Vec<bool> {
         let continues = |operand: BufferId| {
             epilogues[operand.0] && graph[operand].result.elements() == graph[id].result.elements()
         };
-        epilogues[id.0] = stage.value.reduction().is_some() || graph.operands(id).any(continues);
+        epilogues[id.0] = stage.reduces() || graph.operands(id).any(continues);
     }
     epilogues
 }
@@ -115,48 +133,60 @@ fn is_view(value: &Expr) -> bool {
 
 impl Inliner<'_> {
     fn should_inline(&self, id: BufferId, stage: &Stage, reads: &[Read], exposed: bool) -> bool {
-        let has_room = |read: &Read| {
-            self.homes[&read.home].parts.len()
-                + reads.iter().filter(|other| other.home == read.home).count()
-                < MOST_NODES
-                && read.index.iter().map(Index::op_count).sum::<usize>() <= MOST_DIVISIONS
-        };
-        if reads.len() > MOST_NODES || !reads.iter().all(has_room) {
+        if !self.has_room(reads) {
             return false;
         }
         if is_view(&stage.value) {
-            // A small view that divides is better worked out once than for each element of a map.
-            let divides = stage.value.indices().iter().any(|i| i.op_count() > 0);
-            let size = |id: BufferId| self.graph[id].result.elements().estimate();
-            let repeats = |read: &Read| !read.in_term && size(read.home) / 64 >= size(id);
-            return !(divides && reads.iter().any(repeats));
+            return !self.repeats_divisions(id, &stage.value, reads);
         }
-        let when_known =
-            |read: &Read| self.graph[read.home].is_constant() == self.graph[id].is_constant();
-        let rescales =
-            || stage.value.cost() <= 3 && stage.value.loads().count() == 1 && !self.epilogues[id.0];
-        if let [read] = reads
-            && read.in_packed
-            && !exposed
-            && !self.graph[id].is_constant()
-            && rescales()
-        {
-            return stage.value.nodes().iter().all(|node| node.binders().is_empty());
-        }
-        if exposed || !reads.iter().all(|read| when_known(read) && self.is_once(id, read)) {
+        if exposed {
             return false;
         }
-        let direct =
-            |read: &Read| !read.conditional && read.index.iter().all(|i| i.op_count() == 0);
-        let single = reads.iter().map(|read| (read.home, &read.index)).all_equal();
-        match reads {
-            [read] if stage.value.reduction().is_some() => {
-                direct(read) && !read.in_term && self.homes[&read.home].accepts_reduction
-            }
-            _ if stage.value.reduction().is_some() => false,
-            _ if single => !self.epilogues[id.0] || reads.iter().all(direct),
-            _ => reads.len() == 2 && self.is_shift(id, &stage.value),
+        if matches!(reads, [read] if read.in_packed) && self.rescales(id, &stage.value) {
+            return stage.value.nodes().iter().all(|node| node.binders().is_empty());
         }
+        let is_as_constant =
+            |read: &Read| self.graph[read.home].is_constant() == self.graph[id].is_constant();
+        if !reads.iter().all(|read| is_as_constant(read) && self.is_once(id, read)) {
+            false
+        } else if stage.reduces() {
+            matches!(reads, [read] if self.accepts_reduction(read))
+        } else if reads.iter().map(|read| (read.home, &read.index)).all_equal() {
+            !self.epilogues[id.0] || reads.iter().all(Read::is_direct)
+        } else {
+            reads.len() == 2 && self.is_shift(id, &stage.value)
+        }
+    }
+
+    /// Whether every stage that would take these reads stays within the limits.
+    fn has_room(&self, reads: &[Read]) -> bool {
+        let fits = |read: &Read| {
+            let added = reads.iter().filter(|other| other.home == read.home).count();
+            self.homes[&read.home].parts.len() + added < MOST_NODES
+                && read.divisions() <= MOST_DIVISIONS
+        };
+        reads.len() <= MOST_NODES && reads.iter().all(fits)
+    }
+
+    /// Whether a view divides, and is so small that this is better done once than for each element
+    /// of a map that reads it.
+    fn repeats_divisions(&self, id: BufferId, view: &Expr, reads: &[Read]) -> bool {
+        let repeats = |read: &Read| {
+            !read.in_term && self.graph[read.home].size() / LEAST_REPEATS >= self.graph[id].size()
+        };
+        view.indices().iter().any(|i| i.op_count() > 0) && reads.iter().any(repeats)
+    }
+
+    /// Whether a node does little to one tensor of activations, and has no accumulators to run on.
+    fn rescales(&self, id: BufferId, value: &Expr) -> bool {
+        !self.graph[id].is_constant()
+            && !self.epilogues[id.0]
+            && value.cost() <= MOST_PACKED_COST
+            && value.loads().count() == 1
+    }
+
+    fn accepts_reduction(&self, read: &Read) -> bool {
+        read.is_direct() && !read.in_term && self.homes[&read.home].accepts_reduction
     }
 
     /// Whether no element is read more than once.
@@ -165,8 +195,7 @@ impl Inliner<'_> {
         let axes = || home.axes.iter().chain(home.reduced.iter().filter(|_| read.in_term));
         let reads: Index = axes().map(Var::extent).product();
         // A concatenation or a padding reads each part for only some of its indices.
-        let few = read.conditional && !read.in_term
-            || reads.estimate() <= self.graph[id].result.elements().estimate();
+        let few = read.conditional && !read.in_term || reads.estimate() <= self.graph[id].size();
         few && axes().all(|axis| read.index.iter().any(|i| i.mentions(axis)))
     }
 
@@ -174,17 +203,17 @@ impl Inliner<'_> {
     /// Doing that twice is cheaper than storing it.
     fn is_shift(&self, id: BufferId, value: &Expr) -> bool {
         let Kind::Binary(Binary::Sub, left, right) = value.kind() else { return false };
-        let size = |id| self.graph[id].result.elements().estimate();
-        let smaller =
-            |(shift, _): (BufferId, _)| !self.graph[shift].is_constant() && size(shift) < size(id);
+        let smaller = |(shift, _): (BufferId, _)| {
+            !self.graph[shift].is_constant() && self.graph[shift].size() < self.graph[id].size()
+        };
         left.as_load().is_some() && right.as_load().is_some_and(smaller)
     }
 
+    /// Makes a node the home of whatever is inlined into it.
     fn keep(&mut self, id: BufferId) {
         let stages = self.graph[id].stages();
         let Some(last) = stages.last() else { return };
-        let accepts_reduction =
-            self.graph[id].pure_stage().is_some() && last.value.reduction().is_none();
+        let accepts_reduction = self.graph[id].pure_stage().is_some() && !last.reduces();
         let (axes, reduced) = (last.axes.clone(), last.reduced_axes().to_vec());
         self.homes.insert(id, Home { axes, reduced, accepts_reduction, parts: Vec::new() });
         let top = Read {
@@ -197,6 +226,7 @@ impl Inliner<'_> {
         stages.iter().flat_map(Stage::exprs).for_each(|expr| self.note_reads(expr, &top));
     }
 
+    /// Inlines a node at each of its reads.
     fn place(&mut self, id: BufferId, stage: &Stage, reads: &[Read]) {
         for read in reads {
             let home = self.homes.get_mut(&read.home).expect("a reader is stored");
@@ -222,21 +252,17 @@ impl Inliner<'_> {
         for node in expr.nodes_above(is_boundary) {
             let inner = match node.kind() {
                 Kind::Load(id, index) if *id != outer.home => {
-                    self.reads
-                        .entry(*id)
-                        .or_default()
-                        .push(Read { index: index.clone(), ..*outer });
+                    let read = Read { index: index.clone(), ..*outer };
+                    self.reads.entry(*id).or_default().push(read);
                     continue;
                 }
                 Kind::Reduce { term, .. }
                     if let Some([left, right]) = term.factors()
                         && left.id() != right.id() =>
                 {
-                    self.note_reads(left, &Read { in_term: true, ..outer.clone() });
-                    self.note_reads(
-                        right,
-                        &Read { in_term: true, in_packed: true, ..outer.clone() },
-                    );
+                    let in_term = Read { in_term: true, ..outer.clone() };
+                    self.note_reads(left, &in_term);
+                    self.note_reads(right, &Read { in_packed: true, ..in_term });
                     continue;
                 }
                 Kind::Reduce { .. } => Read { in_term: true, ..outer.clone() },

@@ -3,7 +3,7 @@
 use crate::build::Value;
 use crate::graph::{Form, Graph, Op};
 use rustc_hash::FxHashMap;
-use tensor_ir::{BufferId, Expr, Index};
+use tensor_ir::BufferId;
 
 impl Graph {
     /// An empty graph for a branch or a body, under the current label.
@@ -26,13 +26,7 @@ impl Graph {
             copies.insert(id, self.next_id());
             let mut node = outer[id].clone();
             if let Op::Compute(stages, _) = &mut node.op {
-                let moved = |id, at: &[Index]| {
-                    Some(Expr::load(copies[&id], outer[id].result.dtype, at.to_vec()))
-                };
-                for stage in stages {
-                    stage.map_exprs(|expr| expr.replace_loads(moved));
-                    stage.buffer = copies[&id];
-                }
+                *stages = stages.drain(..).map(|stage| outer.renumbered(stage, &copies)).collect();
             }
             self.add(node);
         }

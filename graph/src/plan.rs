@@ -1,11 +1,11 @@
 //! Cuts a graph into kernels, and lists them as a plan.
 
-use crate::graph::{Graph, Op};
+use crate::graph::{Graph, Node, Op};
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 use std::convert::Infallible;
 use tensor_ir::plan::{Launch, Step, TensorId, TensorInfo};
-use tensor_ir::{Buffer, BufferId, Expr, Index, Kernel, Plan, Role, Stage, Substitution, Var};
+use tensor_ir::{Buffer, BufferId, Index, Kernel, Plan, Role, Stage, Substitution, Var};
 
 /// For each node that is computed inside another node's kernel, that other node.
 pub(crate) type Groups = FxHashMap<BufferId, BufferId>;
@@ -87,50 +87,51 @@ impl Graph {
     /// named by position, so that the layers of a model give kernels that print alike.
     fn launch(&self, members: &[BufferId], tensors: &mut Tensors) -> Launch<Kernel> {
         let (&root, internal) = members.split_last().expect("a group has a root");
-        let stages = || members.iter().flat_map(|&id| self[id].stages());
-        let loaded = stages().flat_map(Stage::loads).map(|(id, _)| id);
+        let stages = members.iter().flat_map(|&id| self[id].stages()).collect_vec();
+        let loaded = stages.iter().flat_map(|stage| stage.loads()).map(|(id, _)| id);
         let inputs = loaded.filter(|id| !members.contains(id)).unique().collect_vec();
-        let buffers = [&inputs, &[root][..], internal].concat();
+        let nodes = [&inputs, &[root][..], internal].concat();
 
-        let mut sizes = stages().flat_map(Stage::sizes).collect_vec();
-        let shapes = buffers.iter().flat_map(|&id| &self[id].result.shape);
-        shapes.for_each(|size| size.for_each_var(|var| sizes.push(var.clone())));
-        let sizes = sizes.into_iter().sorted().dedup().collect_vec();
+        let sizes = self.sizes_in(&stages, &nodes);
         let rename = |(n, size): (usize, &Var)| size.renamed(&format!("s{n}"));
         let renamed = sizes.iter().enumerate().map(rename).collect_vec();
         let renaming =
             || Substitution::of(sizes.iter().cloned().zip(renamed.iter().map(Index::from)));
 
-        let buffer = |(n, &id): (usize, &BufferId)| {
-            let (name, role) = match n.checked_sub(inputs.len()) {
-                None if self[id].is_constant() => (format!("w{n}"), Role::Constant),
-                None => (format!("in{n}"), Role::Input),
-                Some(0) => ("out".into(), Role::Output),
-                Some(n) => (format!("v{}", n - 1), Role::Internal),
-            };
+        let buffers = nodes.iter().enumerate().map(|(n, &id)| {
+            let (name, role) = name_and_role(&self[id], n, inputs.len());
             let result = &self[id].result;
             Buffer { name, role, shape: renaming().indices(&result.shape), ..result.clone() }
-        };
-        let positions: FxHashMap<_, _> = buffers.iter().copied().zip((0..).map(BufferId)).collect();
-        let stage = |stage: &Stage| {
-            let mut stage = stage.substituted(renaming());
-            let moved = |id, at: &[Index]| {
-                Some(Expr::load(positions[&id], self[id].result.dtype, at.to_vec()))
-            };
-            stage.map_exprs(|expr| expr.replace_loads(moved));
-            Stage { buffer: positions[&stage.buffer], ..stage }
-        };
-        let kernel = Kernel {
-            buffers: buffers.iter().enumerate().map(buffer).collect(),
-            stages: stages().map(stage).collect(),
-            sizes: renamed.clone(),
-        };
+        });
+        let positions = nodes.iter().copied().zip((0..).map(BufferId)).collect();
+        let stages =
+            stages.iter().map(|stage| self.renumbered(stage.substituted(renaming()), &positions));
+        let (buffers, stages) = (buffers.collect(), stages.collect());
         Launch {
-            kernel,
+            kernel: Kernel { buffers, stages, sizes: renamed },
             label: members.iter().flat_map(|&id| &self[id].labels).unique().join(", "),
             inputs: tensors.all(inputs),
             outputs: vec![tensors.of(root)],
             sizes: sizes.iter().map(Index::from).collect(),
         }
+    }
+
+    /// The sizes that `stages` and the shapes of `nodes` depend on, in order of creation.
+    fn sizes_in(&self, stages: &[&Stage], nodes: &[BufferId]) -> Vec<Var> {
+        let mut sizes = stages.iter().flat_map(|stage| stage.sizes()).collect_vec();
+        for size in nodes.iter().flat_map(|&id| &self[id].result.shape) {
+            size.for_each_var(|var| sizes.push(var.clone()));
+        }
+        sizes.into_iter().sorted().dedup().collect()
+    }
+}
+
+/// What a kernel with this many `inputs` makes of the node that is its buffer `position`.
+fn name_and_role(node: &Node, position: usize, inputs: usize) -> (String, Role) {
+    match position.checked_sub(inputs) {
+        None if node.is_constant() => (format!("w{position}"), Role::Constant),
+        None => (format!("in{position}"), Role::Input),
+        Some(0) => ("out".into(), Role::Output),
+        Some(n) => (format!("v{}", n - 1), Role::Internal),
     }
 }

@@ -6,7 +6,7 @@
 use crate::build::Value;
 use crate::graph::{Form, Graph, Op};
 use egg::{Analysis, Applier, CostFunction, DidMerge, EGraph, Extractor, Id, Language, PatternAst};
-use egg::{Rewrite, Runner, SimpleScheduler, Subst, Symbol, define_language, rewrite};
+use egg::{RecExpr, Rewrite, Runner, SimpleScheduler, Subst, Symbol, define_language, rewrite};
 use itertools::Itertools;
 use std::sync::LazyLock;
 use std::time::Duration;
@@ -110,15 +110,22 @@ static RULES: LazyLock<[Rewrite<Chain, Facts>; 7]> = LazyLock::new(|| {
         rewrite!("merge reshapes"; "(reshape ?a (reshape ?b ?x))" => "(reshape ?a ?x)"),
         rewrite!("map before reshape"; "(map ?f (reshape ?a ?x))" => "(reshape ?a (map ?f ?x))"),
         rewrite!("map before transpose"; "(map ?f (transpose ?a ?x))" => "(transpose ?a (map ?f ?x))"),
-        rewrite!("idle reshape"; "(reshape ?a ?x)" => { Derived(|chains, x, shape, _| (chains[x].data == shape).then_some(x)) }),
-        rewrite!("merge transposes"; "(transpose ?a (transpose ?b ?x))" => {
-            Derived(|chains, x, a, b| Some(transpose(chains, x, permuted(&permutation(b), &permutation(a)))))
-        }),
+        rewrite!("idle reshape"; "(reshape ?a ?x)" => { Derived(idle_reshape) }),
+        rewrite!("merge transposes"; "(transpose ?a (transpose ?b ?x))" => { Derived(one_transpose) }),
         rewrite!("transpose of unit axes"; "(transpose ?a ?x)" => { Derived(transpose_as_reshape) }),
         rewrite!("transpose before merging"; "(transpose ?a (reshape ?b ?x))" => { Derived(transpose_first) }),
     ]
 });
 
+fn idle_reshape(chains: &mut Chains, x: Id, shape: &[Index], _: &[Index]) -> Option<Id> {
+    (chains[x].data == shape).then_some(x)
+}
+
+fn one_transpose(chains: &mut Chains, x: Id, second: &[Index], first: &[Index]) -> Option<Id> {
+    Some(transpose(chains, x, permuted(&permutation(first), &permutation(second))))
+}
+
+/// A transpose that moves only axes of size one leaves the elements in order.
 fn transpose_as_reshape(chains: &mut Chains, x: Id, axes: &[Index], _: &[Index]) -> Option<Id> {
     let (shape, axes) = (chains[x].data.clone(), permutation(axes));
     axes.iter()
@@ -183,28 +190,37 @@ pub(crate) fn simplify_chains(graph: &mut Graph) {
     let mut taken = vec![false; graph.next_id().0];
     let exposed = graph.exposed();
     for id in order.into_iter().rev() {
-        let mut links = Vec::new();
-        let mut source = id;
-        let is_private =
-            |link: BufferId| link == id || !exposed[link.0] && graph.users(link).count() == 1;
-        while links.len() < MOST_LINKS
-            && !taken[source.0]
-            && is_private(source)
-            && let Some(operand) = previous(graph, source)
-        {
-            taken[source.0] = true;
-            links.insert(0, std::mem::replace(&mut source, operand));
-        }
-        if links
-            .split_last()
-            .is_some_and(|(_, before)| before.iter().any(|&link| is_view(graph, link)))
-        {
-            simplify(graph, source, &links);
+        let (source, links) = take_chain(graph, id, &exposed, &mut taken);
+        // There is something to gain only if a view comes before another link.
+        if links.iter().rev().skip(1).any(|&link| is_view(graph, link)) {
+            let (best, lists) = cheapest(chains_of(graph, source, &links));
+            rebuild(graph, source, id, &best, &lists);
         }
     }
 }
 
-fn simplify(graph: &mut Graph, source: BufferId, links: &[BufferId]) {
+/// The source and the links of the chain that ends at `last`, whose links are then `taken`.
+fn take_chain(
+    graph: &Graph,
+    last: BufferId,
+    exposed: &[bool],
+    taken: &mut [bool],
+) -> (BufferId, Vec<BufferId>) {
+    let (mut source, mut links) = (last, Vec::new());
+    let is_private = |link: BufferId| !exposed[link.0] && graph.users(link).count() == 1;
+    while links.len() < MOST_LINKS
+        && !taken[source.0]
+        && (source == last || is_private(source))
+        && let Some(operand) = previous(graph, source)
+    {
+        taken[source.0] = true;
+        links.insert(0, std::mem::replace(&mut source, operand));
+    }
+    (source, links)
+}
+
+/// An e-graph that holds one chain, and the class of its end.
+fn chains_of(graph: &Graph, source: BufferId, links: &[BufferId]) -> (Chains, Id) {
     let mut chains =
         Chains::new(Facts { source: graph[source].result.shape.clone(), lists: Vec::new() });
     let start = chains.add(Chain::Source);
@@ -216,23 +232,37 @@ fn simplify(graph: &mut Graph, source: BufferId, links: &[BufferId]) {
             chains.add(Chain::Map([function, x]))
         }
     });
-    let runner =
-        Runner::<_, _>::new(Facts::default()).with_egraph(chains).with_scheduler(SimpleScheduler);
-    let runner = runner
+    (chains, root)
+}
+
+/// The best chain that the rules find, and the lists that its arguments stand for.
+fn cheapest((chains, root): (Chains, Id)) -> (RecExpr<Chain>, Vec<Vec<Index>>) {
+    let runner = Runner::<_, _>::new(Facts::default())
+        .with_egraph(chains)
+        .with_scheduler(SimpleScheduler)
         .with_node_limit(MOST_NODES)
         .with_iter_limit(MOST_ITERATIONS)
         .with_time_limit(Duration::MAX);
     let chains = runner.run(&*RULES).egraph;
     let (_, best) = Extractor::new(&chains, Effort).find_best(root);
+    (best, chains.analysis.lists)
+}
 
-    let argument = |id: Id| {
-        if let Chain::Argument(n) = best[id] { n } else { unreachable!("it is an argument") }
+/// Adds the nodes of `chain`, and makes `last` a view of its end.
+fn rebuild(
+    graph: &mut Graph,
+    source: BufferId,
+    last: BufferId,
+    chain: &RecExpr<Chain>,
+    lists: &[Vec<Index>],
+) {
+    let list = |id: Id| match chain[id] {
+        Chain::Argument(n) => &lists[n],
+        _ => unreachable!("it is an argument"),
     };
-    let list = |id: Id| &chains.analysis.lists[argument(id)];
-    let last = links[links.len() - 1];
-    graph.label = graph[last].labels[0].clone();
+    graph.label_as(last);
     let mut value = graph.value(source);
-    for node in best.iter() {
+    for node in chain.iter() {
         value = match *node {
             Chain::Source | Chain::Argument(_) => continue,
             Chain::Reshape([shape, _]) => graph.reshape(&value, list(shape)),
@@ -248,7 +278,7 @@ fn simplify(graph: &mut Graph, source: BufferId, links: &[BufferId]) {
 /// Does to `operand` what the node `map` does to its own.
 fn map_like(graph: &mut Graph, map: BufferId, operand: &Value) -> Value {
     let (dtype, body) = (graph[map].result.dtype, graph[map].stages()[0].value.clone());
-    graph.label = graph[map].labels[0].clone();
+    graph.label_as(map);
     graph.compute(dtype, operand.shape(), |index| {
         let element = operand.at(index);
         body.replace_loads(|_, _| Some(element.clone()))

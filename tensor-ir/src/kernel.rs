@@ -40,6 +40,11 @@ impl Buffer {
         self.shape.iter().product()
     }
 
+    /// The dimension along which neighbours in memory lie, unless there is only one element.
+    pub fn innermost(&self) -> Option<usize> {
+        self.order.iter().copied().rfind(|&dim| self.shape[dim] != 1)
+    }
+
     /// Where the element at `index` lies, in elements from the start.
     pub fn address(&self, index: &[Index]) -> Index {
         let sum = |sum: Index, &axis: &usize| sum * &self.shape[axis] + &index[axis];
@@ -79,6 +84,24 @@ impl Stage {
         self.exprs().flat_map(Expr::loads)
     }
 
+    /// The indices at which `buffer` is loaded.
+    pub fn reads_of(&self, buffer: BufferId) -> impl Iterator<Item = &[Index]> {
+        self.loads().filter(move |(read, _)| *read == buffer).map(|(_, index)| index)
+    }
+
+    pub fn reads(&self, buffer: BufferId) -> bool {
+        self.exprs().any(|expr| expr.reads(buffer))
+    }
+
+    pub fn reduces(&self) -> bool {
+        self.value.reduction().is_some()
+    }
+
+    /// The stage's own axes, then those of its reduction.
+    pub fn all_axes(&self) -> impl Iterator<Item = &Var> {
+        self.axes.iter().chain(self.reduced_axes())
+    }
+
     /// The axes of the reduction, if there is one.
     pub fn reduced_axes(&self) -> &[Var] {
         self.value.reduction().map_or(&[], Expr::binders)
@@ -98,6 +121,18 @@ impl Stage {
             self.axes.iter().any(|axis| left.mentions(axis) != right.mentions(axis))
         };
         self.factors().filter(apart)
+    }
+
+    /// The stage with `total` in the place of its reduction, which it must have.
+    pub fn with_reduction(&self, total: &Expr) -> Self {
+        let old = self.value.reduction().expect("the stage has a reduction");
+        Self { value: self.value.replace(old, total), ..self.clone() }
+    }
+
+    /// The stage with other [factors](Self::factors), which it must have.
+    pub fn with_factors(&self, left: &Expr, right: &Expr) -> Self {
+        let total = self.value.reduction().expect("the stage has a reduction");
+        self.with_reduction(&total.map_children(|term| term.with_factors(left, right)))
     }
 
     /// The loads outside the reduction.
@@ -120,7 +155,7 @@ impl Stage {
 
     /// How many times the innermost expression is evaluated.
     pub fn iterations(&self) -> Index {
-        self.axes.iter().chain(self.reduced_axes()).map(Var::extent).product()
+        self.all_axes().map(Var::extent).product()
     }
 
     /// The variables that the stage uses but does not bind, in order of creation.
@@ -138,7 +173,7 @@ impl Stage {
 
     /// Whether this is a scan or a scatter, whose assignments happen in the order of its axes.
     pub fn is_ordered(&self) -> bool {
-        !self.lookups.is_empty() || self.loads().any(|(buffer, _)| buffer == self.buffer)
+        !self.lookups.is_empty() || self.reads(self.buffer)
     }
 
     /// Whether each axis of the buffer is indexed by a variable of its own, or has one element.
@@ -149,10 +184,9 @@ impl Stage {
 
     /// Whether different values of `axis` touch different elements of the stage's own buffer.
     pub fn is_independent(&self, axis: &Var) -> bool {
-        let own_loads = || self.loads().filter(|(buffer, _)| *buffer == self.buffer);
         let separates = |dim: usize| {
             self.store[dim].as_var() == Some(axis)
-                && own_loads().all(|(_, index)| index[dim] == self.store[dim])
+                && self.reads_of(self.buffer).all(|index| index[dim] == self.store[dim])
         };
         !self.is_ordered() || (0..self.store.len()).any(separates)
     }

@@ -50,13 +50,6 @@ impl Transform {
     /// Element `row` of a transformed tile of inputs.
     pub fn input(self, row: &Index, input: impl Fn(i64) -> Expr) -> Expr {
         cases(row, self.size(), |row| {
-            let times_root = |polynomial: Vec<f64>, root: f64| {
-                let shifted = std::iter::once(0.0).chain(polynomial.iter().copied());
-                shifted
-                    .zip(polynomial.iter().chain([&0.0]))
-                    .map(|(low, high)| low - root * high)
-                    .collect()
-            };
             let coefficients = self.others(row as usize).fold(vec![1.0], times_root);
             // The even and the odd half, each scaled to end in one, are the same for opposite points.
             let halves = [0, 1].into_iter().filter_map(|parity| {
@@ -81,6 +74,12 @@ impl Transform {
             sparse_sum(pairs.chain(first).chain(last))
         })
     }
+}
+
+/// `polynomial * (x - root)`, with coefficients from the lowest power up.
+fn times_root(polynomial: Vec<f64>, root: f64) -> Vec<f64> {
+    let raised = std::iter::once(&0.0).chain(&polynomial);
+    raised.zip(polynomial.iter().chain([&0.0])).map(|(raised, own)| raised - root * own).collect()
 }
 
 /// `case(n)` where `index` is `n`. The guards fold away when the index's loop is unrolled.

@@ -1,10 +1,9 @@
 //! The check that a transformed convolution's inputs are even enough to be mixed.
 
-use crate::build::Value;
-use crate::graph::{Form, Graph, Op};
+use crate::graph::{Form, Graph};
 use itertools::Itertools;
 use tensor_ir::plan::IMPRECISE;
-use tensor_ir::{Binary, BufferId, DType, Expr, Index, Kind, Scalar, Stage};
+use tensor_ir::{Binary, BufferId, DType, Expr, Kind, Scalar};
 
 /// How far an input may stand above the weakest pixel, or above one if that is more. At this ratio
 /// it leaves errors of about a hundredth of a weight, times that pixel, in the rest of its tile.
@@ -35,7 +34,7 @@ pub fn watch(graph: &mut Graph, source: BufferId, channels_last: bool) -> Buffer
     let shape = order.iter().map(|&dim| value.shape()[dim].clone()).collect_vec();
     let (pixels, channels) = shape.split_at(shape.iter().rposition(|size| *size != 1).unwrap_or(0));
     // The bits of a magnitude order as it does, with NaN above all.
-    let peaks = add(graph, pixels, Form::Table, |pixel| {
+    let peaks = graph.compute_as(Form::Table, DType::I32, pixels, |pixel| {
         Expr::reduce(Binary::Larger, channels, |channel| {
             let stored = [pixel, channel].concat();
             let dims = (0..order.len()).sorted_by_key(|&n| order[n]);
@@ -43,24 +42,15 @@ pub fn watch(graph: &mut Graph, source: BufferId, channels_last: bool) -> Buffer
         })
     });
     let extreme = |op| Expr::reduce(op, pixels, |pixel| peaks.at(pixel));
-    let weakest = match channels_last {
-        true => {
-            add(graph, &[], Form::Table, |_| extreme(Binary::Smaller)).at(&[]).bitcast(DType::F32)
-        }
-        false => Scalar::from(1f32).into(),
+    let weakest = if channels_last {
+        let bits = graph.compute_as(Form::Table, DType::I32, &[], |_| extreme(Binary::Smaller));
+        bits.at(&[]).bitcast(DType::F32)
+    } else {
+        Scalar::from(1f32).into()
     };
     let limit = (weakest.larger(1.0) * GREATEST_RATIO).smaller(GREATEST_INPUT);
     let safe = extreme(Binary::Larger).lt(limit.bitcast(DType::I32));
     let position = safe.select(&Expr::index(0), IMPRECISE);
-    add(graph, &[], Form::Watch, |_| position.lookup(&1.into(), |_| Scalar::from(0).into())).id
-}
-
-fn add(
-    graph: &mut Graph,
-    shape: &[Index],
-    form: Form,
-    element: impl FnOnce(&[Index]) -> Expr,
-) -> Value {
-    let stage = Stage::pure(graph.next_id(), shape, element);
-    graph.push(DType::I32, shape, Op::Compute(vec![stage], form))
+    let check = position.lookup(&1.into(), |_| Scalar::from(0).into());
+    graph.compute_as(Form::Watch, DType::I32, &[], |_| check).id
 }

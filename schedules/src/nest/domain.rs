@@ -1,7 +1,7 @@
 //! A stage's loops over the part of it that is needed, and the bounds that follow from them.
 
 use super::MOST_EXPANDED;
-use crate::arrange::{Arranged, Mode, Reshape};
+use crate::arrange::{Arranged, Factor, Mode, Reshape};
 use tensor_ir::{Index, Var};
 
 /// A run of consecutive indices.
@@ -30,6 +30,13 @@ pub struct Loop {
     pub cuts: Vec<Index>,
 }
 
+impl Loop {
+    /// A bound on the extent, whatever the sizes are.
+    pub fn limit(&self) -> i64 {
+        self.most.numeric_range().1
+    }
+}
+
 pub struct Domain {
     /// Outermost first.
     pub loops: Vec<Loop>,
@@ -43,81 +50,13 @@ pub struct Domain {
 impl Domain {
     /// The loops that run each axis through its span.
     pub fn new(arranged: &Arranged, spans: Vec<Span>) -> Self {
-        let count = arranged.loops.len();
-        let mut extents: Vec<_> = spans.iter().map(|span| span.extent.clone()).collect();
-        let mut most: Vec<_> = spans.iter().map(|span| span.most.clone()).collect();
-        let variable = |id: usize, extent: &Index| Var::below(&arranged.loops[id].name, extent);
-        let mut vars: Vec<_> = extents.iter().enumerate().map(|(id, e)| variable(id, e)).collect();
-        let mut cuts = vec![Vec::new(); count];
-        // A loop that is reshaped again still stands in the extents of others, so it keeps its
-        // variable until `values` replaces it.
-        for &reshape in &arranged.reshapes {
-            let mut add = |extent: Index, bound: Index, extents: &mut Vec<_>, most: &mut Vec<_>| {
-                vars.push(variable(vars.len(), &extent));
-                extents.push(extent);
-                most.push(bound);
-                Index::from(&vars[vars.len() - 1])
-            };
-            match reshape {
-                Reshape::Split { whole, factor, outer, inner } => {
-                    let (extent, bound) = (extents[whole].clone(), most[whole].clone());
-                    let ([among, least, longest], factor) = (factor.numbers(), factor.of(&extent));
-                    // Shares are no shorter than `least`, unless there is just one.
-                    let tiles = bound
-                        .div_ceil(least.min(longest))
-                        .lesser(bound.div_ceil(longest * among) * among);
-                    let tile = add(extent.div_ceil(&factor), tiles, &mut extents, &mut most);
-                    let inner_bound = bound.numeric_range().1.min(longest);
-                    let rest = match () {
-                        () if &extent % &factor == 0 => factor.clone(),
-                        () if inner_bound < factor.numeric_range().0 => extent.clone(),
-                        () => (&extent - tile * &factor).lesser(&factor),
-                    };
-                    // Buffers are sized by the bound, and a long loop may be far from reaching it.
-                    let inner_bound = match rest.as_constant() {
-                        None if longest > MOST_EXPANDED => bound.lesser(longest),
-                        known => known.unwrap_or(inner_bound).into(),
-                    };
-                    if rest.as_constant().is_none() && arranged.loops[inner].mode.is_expanded() {
-                        cuts[outer].push(extent / factor);
-                    }
-                    add(rest, inner_bound, &mut extents, &mut most);
-                }
-                Reshape::Fuse { outer, inner, .. } => {
-                    let (extent, bound) =
-                        (&extents[outer] * &extents[inner], &most[outer] * &most[inner]);
-                    add(extent, bound, &mut extents, &mut most);
-                }
-            }
-        }
-
-        let mut values: Vec<Option<Index>> = vec![None; count];
-        let mut loops = Vec::new();
-        for &id in &arranged.order {
-            derive(&arranged.reshapes, &extents, &vars, &mut values);
-            let resolve = |index: &Index| resolved(index, &vars, &values);
-            let (extent, spec) = (resolve(&extents[id]), &arranged.loops[id]);
-            let cuts = match spec.mode {
-                Mode::Peeled => vec![extent.lesser(1), (&extent - 1).greater(extent.lesser(1))],
-                _ => cuts[id].iter().map(resolve).collect(),
-            };
-            let var = variable(id, &extent);
-            values[id] = Some(if extent == 1 { 0.into() } else { Index::from(&var) });
-            loops.push(Loop {
-                var,
-                most: most[id].clone(),
-                mode: spec.mode,
-                reduces: spec.reduces,
-                cuts,
-            });
-        }
-        derive(&arranged.reshapes, &extents, &vars, &mut values);
-        let axes = spans
-            .iter()
-            .zip(&values)
-            .filter_map(|(span, value)| Some(&span.start + value.as_ref()?));
-        let extents = extents.iter().map(|extent| resolved(extent, &vars, &values)).collect();
-        Self { loops, axes: axes.collect(), spans, extents }
+        let mut history = History::new(arranged, &spans);
+        let loops = arranged.order.iter().map(|&id| history.settle(id)).collect();
+        history.derive();
+        let axes = spans.iter().zip(&history.loops);
+        let axes = axes.filter_map(|(span, l)| Some(&span.start + l.value.as_ref()?)).collect();
+        let extents = history.loops.iter().map(|l| history.resolved(&l.extent)).collect();
+        Self { loops, axes, spans, extents }
     }
 
     /// For each axis that is too short to depend on a loop, the condition that it is not empty.
@@ -132,7 +71,7 @@ impl Domain {
         // `None` stands for a loop's whole extent.
         let mut bounds: Vec<Option<[Index; 2]>> = vec![None; arranged.loops.len()];
         for (&id, Loop { var, .. }) in arranged.order.iter().zip(&self.loops).take(depth + 1) {
-            bounds[id] = point(if *var.extent() == 1 { 0.into() } else { var.into() });
+            bounds[id] = point(counter(var));
         }
         let whole = |id: usize| [0.into(), &self.extents[id] - 1];
         for &reshape in arranged.reshapes.iter().rev() {
@@ -162,36 +101,126 @@ impl Domain {
     }
 }
 
-/// `index` with each provisional variable replaced by its value in terms of the final loops.
-fn resolved(index: &Index, vars: &[Var], values: &[Option<Index>]) -> Index {
-    index.substitute(&|var| values[vars.iter().position(|other| other == var)?].clone())
+/// A loop that exists or once did.
+struct Draft {
+    /// Stands for the loop in the extents of others, until its `value` is known.
+    var: Var,
+    extent: Index,
+    most: Index,
+    cuts: Vec<Index>,
+    /// Its counter, in terms of the final loops.
+    value: Option<Index>,
 }
 
-/// Fills in the value of each reshaped loop whose parts have theirs.
-fn derive(reshapes: &[Reshape], extents: &[Index], vars: &[Var], values: &mut [Option<Index>]) {
-    let mut progress = true;
-    while std::mem::take(&mut progress) {
-        for &reshape in reshapes.iter().rev() {
+/// All the loops that a stage's splits and fusions go through, by loop id.
+struct History<'a> {
+    arranged: &'a Arranged,
+    loops: Vec<Draft>,
+}
+
+impl<'a> History<'a> {
+    fn new(arranged: &'a Arranged, spans: &[Span]) -> Self {
+        let mut history = Self { arranged, loops: Vec::new() };
+        for span in spans {
+            history.add(span.extent.clone(), span.most.clone());
+        }
+        for &reshape in &arranged.reshapes {
             match reshape {
-                Reshape::Split { whole, factor, outer, inner } if values[whole].is_none() => {
-                    let parts = values[outer].as_ref().zip(values[inner].as_ref());
-                    let factor = || factor.of(&resolved(&extents[whole], vars, values));
-                    values[whole] = parts.map(|(outer, inner)| outer * factor() + inner);
-                    progress |= values[whole].is_some();
+                Reshape::Split { whole, factor, outer, inner } => {
+                    history.split(whole, factor, outer, inner)
                 }
-                Reshape::Fuse { outer, inner, whole } if values[outer].is_none() => {
-                    let provisional = &mut |var: &Var| vars.contains(var);
-                    let width = resolved(&extents[inner], vars, values);
-                    if let Some(fused) =
-                        values[whole].clone().filter(|_| !width.any_var(provisional))
-                    {
-                        (values[outer], values[inner]) =
-                            (Some(&fused / &width), Some(fused % width));
-                        progress = true;
-                    }
+                Reshape::Fuse { outer, inner, .. } => {
+                    let (outer, inner) = (&history.loops[outer], &history.loops[inner]);
+                    history.add(&outer.extent * &inner.extent, &outer.most * &inner.most);
                 }
-                _ => {}
             }
         }
+        history
     }
+
+    fn add(&mut self, extent: Index, most: Index) {
+        let var = Var::below(&self.arranged.loops[self.loops.len()].name, &extent);
+        self.loops.push(Draft { var, extent, most, cuts: Vec::new(), value: None });
+    }
+
+    /// Adds the loops `outer` and `inner`.
+    fn split(&mut self, whole: usize, factor: Factor, outer: usize, inner: usize) {
+        let (extent, most) = (self.loops[whole].extent.clone(), self.loops[whole].most.clone());
+        let ([among, least, longest], length) = (factor.numbers(), factor.of(&extent));
+        // Shares are no shorter than `least`, unless there is just one.
+        let tiles =
+            most.div_ceil(least.min(longest)).lesser(most.div_ceil(longest * among) * among);
+        self.add(extent.div_ceil(&length), tiles);
+
+        let limit = most.numeric_range().1.min(longest);
+        let rest = if &extent % &length == 0 {
+            length.clone()
+        } else if limit < length.numeric_range().0 {
+            extent.clone()
+        } else {
+            (&extent - Index::from(&self.loops[outer].var) * &length).lesser(&length)
+        };
+        // Buffers are sized by the bound, and a long loop may be far from reaching it.
+        let most = match rest.as_constant() {
+            None if longest > MOST_EXPANDED => most.lesser(longest),
+            known => known.unwrap_or(limit).into(),
+        };
+        if rest.as_constant().is_none() && self.arranged.loops[inner].mode.is_expanded() {
+            self.loops[outer].cuts.push(extent / length);
+        }
+        self.add(rest, most);
+    }
+
+    /// The final form of a loop. Those around it must be settled first.
+    fn settle(&mut self, id: usize) -> Loop {
+        self.derive();
+        let (draft, spec) = (&self.loops[id], &self.arranged.loops[id]);
+        let extent = self.resolved(&draft.extent);
+        let cuts = match spec.mode {
+            Mode::Peeled => vec![extent.lesser(1), (&extent - 1).greater(extent.lesser(1))],
+            _ => draft.cuts.iter().map(|cut| self.resolved(cut)).collect(),
+        };
+        let (var, most) = (Var::below(&spec.name, &extent), draft.most.clone());
+        self.loops[id].value = Some(counter(&var));
+        Loop { var, most, mode: spec.mode, reduces: spec.reduces, cuts }
+    }
+
+    /// `index` in terms of the final loops, as far as they are settled.
+    fn resolved(&self, index: &Index) -> Index {
+        index.substitute(&|var| self.loops.iter().find(|l| l.var == *var)?.value.clone())
+    }
+
+    /// Fills in the value of each reshaped loop whose parts have theirs.
+    fn derive(&mut self) {
+        let reshapes = &self.arranged.reshapes;
+        while reshapes.iter().rev().filter_map(|&reshape| self.undo(reshape)).count() > 0 {}
+    }
+
+    /// Gives values to the loops that `reshape` replaced, if they have none and now can.
+    fn undo(&mut self, reshape: Reshape) -> Option<()> {
+        let value = |id: usize| self.loops[id].value.as_ref();
+        match reshape {
+            Reshape::Split { whole, factor, outer, inner } if value(whole).is_none() => {
+                let (outer, inner) = (value(outer)?, value(inner)?);
+                let length = factor.of(&self.resolved(&self.loops[whole].extent));
+                self.loops[whole].value = Some(outer * length + inner);
+            }
+            Reshape::Fuse { outer, inner, whole } if value(outer).is_none() => {
+                let fused = value(whole)?.clone();
+                let width = self.resolved(&self.loops[inner].extent);
+                if self.loops.iter().any(|l| width.mentions(&l.var)) {
+                    return None;
+                }
+                self.loops[outer].value = Some(&fused / &width);
+                self.loops[inner].value = Some(fused % width);
+            }
+            _ => return None,
+        }
+        Some(())
+    }
+}
+
+/// A loop's counter, which is zero if there is just one iteration.
+fn counter(var: &Var) -> Index {
+    if *var.extent() == 1 { 0.into() } else { var.into() }
 }

@@ -70,12 +70,19 @@ pub enum Scope {
     Registers,
 }
 
+/// A buffer, and where it lives.
 pub struct Slot {
     /// Its shape is what is stored, which may be a small window on what the kernel describes.
     pub buffer: Buffer,
     pub scope: Scope,
     /// The index of the first element that is stored.
     origin: Vec<Index>,
+}
+
+impl Slot {
+    fn whole(buffer: Buffer, scope: Scope) -> Self {
+        Self { origin: vec![0.into(); buffer.shape.len()], buffer, scope }
+    }
 }
 
 /// The nest of a stage that is not inside another.
@@ -109,11 +116,7 @@ pub fn build(
     arrangement: &Arrangement,
     machine: &Machine,
 ) -> Result<Program, Error> {
-    let slot = |buffer: &Buffer| Slot {
-        buffer: buffer.clone(),
-        scope: Scope::Global,
-        origin: vec![0.into(); buffer.shape.len()],
-    };
+    let slot = |buffer: &Buffer| Slot::whole(buffer.clone(), Scope::Global);
     let program = Program { buffers: kernel.buffers.iter().map(slot).collect(), roots: Vec::new() };
     let (domains, packs) = Default::default();
     let mut builder = Builder { kernel, arrangement, machine, program, domains, packs };
@@ -121,14 +124,25 @@ pub fn build(
         if !arranged.inlined && arranged.place.is_none() {
             let spans = arranged.stage.axes.iter().map(|axis| Span::whole(axis.extent())).collect();
             let body = builder.stage(position, spans)?;
-            let parallel =
-                builder.domains[&position].loops.iter().filter(|l| l.mode == Mode::Parallel);
-            let parallel = parallel.map(|l| l.var.clone()).collect();
+            let parallel = parallel_vars(&builder.domains[&position].loops);
             let (name, writes) = (arranged.name.clone(), arranged.stage.buffer);
             builder.program.roots.push(Root { name, parallel, body, writes });
         }
     }
     Ok(builder.program)
+}
+
+fn parallel_vars(loops: &[Loop]) -> Vec<Var> {
+    loops.iter().filter(|l| l.mode == Mode::Parallel).map(|l| l.var.clone()).collect()
+}
+
+fn check_expansion(name: &str, loops: &[Loop]) -> Result<(), Error> {
+    let Some(long) = loops.iter().find(|l| l.mode.is_expanded() && l.limit() > MOST_EXPANDED)
+    else {
+        return Ok(());
+    };
+    let reason = format!("{} may have over {MOST_EXPANDED} iterations: split it first", long.var);
+    Err(Error { subject: name.into(), reason })
 }
 
 impl Builder<'_> {
@@ -138,14 +152,8 @@ impl Builder<'_> {
         let stage = &arranged.stage;
         spans.extend(stage.reduced_axes().iter().map(|axis| Span::whole(axis.extent())));
         let mut domain = Domain::new(arranged, spans);
-        let unbounded =
-            |l: &&Loop| l.mode.is_expanded() && l.most.numeric_range().1 > MOST_EXPANDED;
-        if let Some(long) = domain.loops.iter().find(unbounded) {
-            let reason =
-                format!("{} may have over {MOST_EXPANDED} iterations: split it first", long.var);
-            return Err(Error { subject: arranged.name.clone(), reason });
-        }
-        let axes = stage.axes.iter().chain(stage.reduced_axes()).cloned();
+        check_expansion(&arranged.name, &domain.loops)?;
+        let axes = stage.all_axes().cloned();
         let mut assignment =
             Assignment::new(stage, Substitution::of(axes.zip(domain.axes.iter().cloned())));
         if let Some(last) = domain.loops.last_mut().filter(|l| l.mode == Mode::Vector)
@@ -156,22 +164,26 @@ impl Builder<'_> {
         let loops = domain.loops.clone();
         self.domains.insert(position, domain);
 
-        let mut inserts = self.producers(position, loops.len())?;
+        let producers = self.producers(position, loops.len())?;
         for &(side, place) in &arranged.packs {
             self.pack(position, side, place, &mut assignment);
         }
-        for (depth, nests) in inserts.iter_mut().enumerate() {
-            // A copy is made after the stages that it may read, and before the stage that reads it.
-            let copies = self.packs.remove(&Place { stage: position, depth }).unwrap_or_default();
-            nests.splice(0..0, copies);
-            nests.sort_by_key(|(before, _)| *before);
-        }
-        let flatten = |nests: Inserts| nests.into_iter().flat_map(|(_, nest)| nest).collect();
-        let mut inserts: Vec<Vec<Nest>> = inserts.into_iter().map(flatten).collect();
+        let with_copies =
+            |(depth, nests)| self.with_copies(Place { stage: position, depth }, nests);
+        let mut inserts: Vec<_> = producers.into_iter().enumerate().map(with_copies).collect();
         if let Some((depth, fetches)) = self.prefetches(position, &assignment) {
             inserts[depth].extend(fetches);
         }
         Ok(self.statement(&assignment, loops.into_iter().zip(inserts).collect()))
+    }
+
+    /// The nests of the `producers` at a place, and of the copies that are packed there. A copy is
+    /// made after the stages that it may read, and before the stage that reads it.
+    fn with_copies(&mut self, place: Place, producers: Inserts) -> Vec<Nest> {
+        let mut inserts = self.packs.remove(&place).unwrap_or_default();
+        inserts.extend(producers);
+        inserts.sort_by_key(|(before, _)| *before);
+        inserts.into_iter().flat_map(|(_, nests)| nests).collect()
     }
 
     /// For each loop of a stage, the stages that are computed in it, and their nests.
@@ -196,9 +208,8 @@ impl Builder<'_> {
         shape: Vec<Index>,
         scope: Scope,
     ) -> BufferId {
-        let origin = vec![0.into(); shape.len()];
         let buffer = Buffer::new(name, dtype, shape, Role::Internal);
-        self.program.buffers.push(Slot { buffer, scope, origin });
+        self.program.buffers.push(Slot::whole(buffer, scope));
         BufferId(self.program.buffers.len() - 1)
     }
 

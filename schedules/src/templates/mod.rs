@@ -13,8 +13,9 @@ mod stencil;
 
 use crate::arrange::check_movable;
 use crate::{Action, Schedule, Site, Step, Variant};
+use rustc_hash::FxHashMap;
 use sketch::{Axis, Sketch};
-use tensor_ir::{Index, Kernel, Machine, Stage, Var};
+use tensor_ir::{BufferId, Index, Kernel, Machine, Stage, Var};
 
 /// Where a stage runs.
 #[derive(Clone, Default)]
@@ -25,6 +26,13 @@ struct Context {
     is_fed: bool,
     /// The loop in which factors that serve several blocks are best packed.
     pack_at: Option<Site>,
+}
+
+impl Context {
+    /// For a stage that is computed inside `block`.
+    fn inside(block: &Block) -> Self {
+        Self { pack_at: block.pack_at.clone(), ..Self::default() }
+    }
 }
 
 /// The loop of the last stage in which the other stages are computed.
@@ -65,34 +73,34 @@ fn steps(kernel: &Kernel, machine: &Machine) -> Vec<Step> {
     }
 
     let mut root = Sketch::new(&kernel, last, &[], machine);
-    let context = Context { shares: true, is_fed: !feeders.is_empty(), pack_at: None };
-    let block = match rows::block(&mut root, &feeders) {
-        Some(block) => {
-            schedule_stage(
-                &mut root,
-                last,
-                &Context { pack_at: block.pack_at.clone(), ..Context::default() },
-            );
-            Some(block)
-        }
-        None => schedule_stage(&mut root, last, &context),
-    };
+    let block = schedule_last(&mut root, &feeders);
     steps.append(&mut root.steps);
 
-    let extents = block.as_ref().map(|block| block_extents(&kernel, &block.extents));
+    let blocked = block.map(|block| (block_extents(&kernel, &block.extents), block));
     for position in others.into_iter().rev() {
-        let placed = block.as_ref().zip(extents.as_ref()).filter(|_| feeders.contains(&position));
-        let mut sketch =
-            Sketch::new(&kernel, position, placed.map_or(&[], |(_, e)| &e[position]), machine);
-        let mut context = Context { shares: true, ..Context::default() };
-        if let Some((block, _)) = placed {
+        let (mut sketch, context);
+        if let Some((extents, block)) = blocked.as_ref().filter(|_| feeders.contains(&position)) {
+            sketch = Sketch::new(&kernel, position, &extents[position], machine);
             sketch.push(Action::ComputeAt(block.site.clone()));
-            context = Context { pack_at: block.pack_at.clone(), ..Context::default() };
+            context = Context::inside(block);
+        } else {
+            sketch = Sketch::new(&kernel, position, &[], machine);
+            context = Context { shares: true, ..Context::default() };
         }
-        schedule_stage(&mut sketch, position, &context);
+        schedule_stage(&mut sketch, &context);
         steps.append(&mut sketch.steps);
     }
     steps
+}
+
+/// Schedules a kernel's last stage, and returns the block in which its `feeders` go, if it has one.
+fn schedule_last(sketch: &mut Sketch, feeders: &[usize]) -> Option<Block> {
+    let Some(block) = rows::block(sketch, feeders) else {
+        let context = Context { shares: true, is_fed: !feeders.is_empty(), pack_at: None };
+        return schedule_stage(sketch, &context);
+    };
+    schedule_stage(sketch, &Context::inside(&block));
+    Some(block)
 }
 
 /// The stages that can be computed inside the last one. What a contraction packs is not among them.
@@ -100,10 +108,10 @@ fn feeders(kernel: &Kernel) -> Vec<usize> {
     let last = kernel.stages.len() - 1;
     let mut feeders = Vec::new();
     for position in (0..last).rev().filter(|_| !kernel.stages[last].is_ordered()) {
-        let is_read = |(buffer, _): (_, &[Index])| buffer == kernel.stages[position].buffer;
-        let allows = |(n, reader): (usize, &Stage)| match n == last || feeders.contains(&n) {
-            true => reader.contraction().is_none_or(|[_, right]| !right.loads().any(is_read)),
-            false => !reader.loads().any(is_read),
+        let buffer = kernel.stages[position].buffer;
+        let allows = |(n, reader): (usize, &Stage)| {
+            let is_inside = n == last || feeders.contains(&n);
+            !reader.reads(buffer) || is_inside && !packs(reader, buffer)
         };
         if check_movable(kernel, position).is_ok() && kernel.stages.iter().enumerate().all(allows) {
             feeders.insert(0, position);
@@ -112,9 +120,13 @@ fn feeders(kernel: &Kernel) -> Vec<usize> {
     feeders
 }
 
+fn packs(stage: &Stage, buffer: BufferId) -> bool {
+    stage.contraction().is_some_and(|[_, right]| right.reads(buffer))
+}
+
 /// Applies the template that fits a stage.
-fn schedule_stage(sketch: &mut Sketch, position: usize, context: &Context) -> Option<Block> {
-    let stage = &sketch.kernel.stages[position];
+fn schedule_stage(sketch: &mut Sketch, context: &Context) -> Option<Block> {
+    let stage = sketch.stage;
     if stage.is_ordered() {
         map::ordered(sketch, |axis: &Axis| stage.is_independent(&axis.var));
         return None;
@@ -137,33 +149,29 @@ fn schedule_stage(sketch: &mut Sketch, position: usize, context: &Context) -> Op
 
 /// For each axis of each stage, about how much of it a block of the last stage needs, if not all.
 fn block_extents(kernel: &Kernel, last: &[(Var, i64)]) -> Vec<Vec<Option<i64>>> {
-    let mut known = last.to_vec();
+    let mut known: FxHashMap<_, _> = last.iter().cloned().collect();
     for stage in kernel.stages.iter().rev().skip(1) {
-        let loads = kernel.stages.iter().flat_map(|reader| reader.loads());
-        let reads: Vec<_> =
-            loads.filter(|(buffer, _)| *buffer == stage.buffer).map(|(_, index)| index).collect();
-        for (dim, axis) in
-            stage.store.iter().enumerate().filter_map(|(dim, i)| Some((dim, i.as_var()?)))
-        {
-            let span = |var: &Var| {
-                let block =
-                    known.iter().find(|(blocked, _)| blocked == var).map(|(_, extent)| *extent);
-                Some([0.into(), block.map(Index::from).or_else(|| var.end().cloned())? - 1])
-            };
-            let length = |index: &&[Index]| {
-                let blocked =
-                    index[dim].any_var(&mut |var| known.iter().any(|(blocked, _)| blocked == var));
-                index[dim]
-                    .bounds(&span)
-                    .filter(|_| blocked)
-                    .map(|[first, last]| (last - first + 1).estimate())
-            };
-            let longest =
-                reads.iter().map(length).try_fold(1, |longest, length| Some(length?.max(longest)));
-            known.extend(longest.map(|extent| (axis.clone(), extent)));
+        let reads: Vec<_> = kernel.stages.iter().flat_map(|s| s.reads_of(stage.buffer)).collect();
+        for (dim, own) in stage.store.iter().enumerate() {
+            let mut lengths = reads.iter().map(|index| length_in_block(&index[dim], &known));
+            if let Some(axis) = own.as_var()
+                && let Some(longest) = lengths.try_fold(1, |most, length| Some(length?.max(most)))
+            {
+                known.entry(axis.clone()).or_insert(longest);
+            }
         }
     }
-    let extent =
-        |axis: &Var| known.iter().find(|(blocked, _)| blocked == axis).map(|(_, extent)| *extent);
-    kernel.stages.iter().map(|stage| stage.axes.iter().map(extent).collect()).collect()
+    let extents = |stage: &Stage| stage.axes.iter().map(|axis| known.get(axis).copied()).collect();
+    kernel.stages.iter().map(extents).collect()
+}
+
+/// About how many values `index` takes in a block, if it depends on one of the `blocked` axes.
+fn length_in_block(index: &Index, blocked: &FxHashMap<Var, i64>) -> Option<i64> {
+    let span = |var: &Var| {
+        let end = blocked.get(var).map(|&extent| Index::from(extent)).or(var.end().cloned())?;
+        Some([0.into(), end - 1])
+    };
+    let is_blocked = index.any_var(&mut |var| blocked.contains_key(var));
+    let [first, last] = index.bounds(&span).filter(|_| is_blocked)?;
+    Some((last - first + 1).estimate())
 }

@@ -4,44 +4,47 @@
 use super::Block;
 use super::sketch::{Axis, LEAST_TASK, Sketch, div_ceil, iterations};
 use crate::Action;
-use tensor_ir::{Index, Role};
+use tensor_ir::{Index, Role, Stage};
 
 /// Rows in a block come in multiples of this where contractions are among the stages.
 const TILE_ROWS: i64 = 12;
 
+/// The most tiles of rows in a block.
+const MOST_TILES: i64 = 4;
+
+/// The vectors in a block whose rows lie side by side in lanes.
+const VECTORS_ACROSS: i64 = 4;
+
+/// The least and the most rows in any other block, if the cache holds them.
+const LEAST_ROWS: i64 = 4;
+const MOST_ROWS: i64 = 64;
+
+/// So many blocks that a task of this length takes them all.
+const ALL_BLOCKS: i64 = 1 << 20;
+
 /// Makes tasks and blocks of the last stage's rows, and leaves the sketch with the loops of one
 /// block. Does nothing unless one of the `feeders` reduces along the rows.
 pub fn block(sketch: &mut Sketch, feeders: &[usize]) -> Option<Block> {
-    let kernel = sketch.kernel;
-    let stages = || feeders.iter().map(|&n| &kernel.stages[n]);
-    let last = kernel.stages.last()?;
-    let internal = |buffer| kernel.buffer(buffer).role == Role::Internal;
-    let reads: Vec<_> =
-        last.loads().filter(|(buffer, _)| internal(*buffer)).map(|(_, index)| index).collect();
-    let by_window = reads.iter().flat_map(|index| *index).any(|i| i.terms().len() > 1);
-    if by_window || stages().all(|stage| stage.value.reduction().is_none()) {
+    let feeders: Vec<_> = feeders.iter().map(|&n| &sketch.kernel.stages[n]).collect();
+    if !feeders.iter().any(|stage| stage.reduces()) {
         return None;
     }
-    let is_row = |axis: &Axis| {
-        !axis.reduces && reads.iter().all(|index| index.contains(&Index::from(&axis.var)))
-    };
-    let mut outer = sketch.select(is_row);
+    let mut outer = row_axes(sketch)?;
     let rows = outer.pop()?;
-    let count = iterations(&outer) * rows.typical;
-    let per_row = |total: i64| div_ceil(total, count).max(1);
-    let bytes =
-        per_row(stages().map(|stage| kernel.buffer(stage.buffer).elements().estimate() * 4).sum());
-    let cost =
-        |stage: &tensor_ir::Stage| stage.iterations().estimate().saturating_mul(stage.value.cost());
-    let work = per_row(stages().chain([last]).map(cost).fold(0, i64::saturating_add));
+    let stages = [&feeders[..], &[sketch.stage]].concat();
+    let reuses = stages.iter().any(|stage| stage.contraction().is_some());
+    let per_row = |total: i64| div_ceil(total, iterations(&outer) * rows.typical).max(1);
+    let stored = |stage: &&Stage| sketch.kernel.buffer(stage.buffer).elements().estimate() * 4;
+    let bytes = per_row(feeders.iter().map(stored).sum());
 
     let machine = sketch.machine;
-    let reuses = stages().chain([last]).any(|stage| stage.contraction().is_some());
-    let across = sketch.store().is_contiguous(&rows);
-    let size = match () {
-        () if reuses => (machine.l1_bytes / bytes / TILE_ROWS).clamp(1, 4) * TILE_ROWS,
-        () if across => 4 * sketch.lanes(),
-        () => (LEAST_TASK / work).clamp(4, 64).min(div_ceil(machine.l1_bytes, bytes)),
+    let size = if reuses {
+        (machine.l1_bytes / bytes / TILE_ROWS).clamp(1, MOST_TILES) * TILE_ROWS
+    } else if sketch.store().is_contiguous(&rows) {
+        VECTORS_ACROSS * sketch.lanes()
+    } else {
+        let worthwhile = (LEAST_TASK / per_row(work(&stages))).clamp(LEAST_ROWS, MOST_ROWS);
+        worthwhile.min(div_ceil(machine.l1_bytes, bytes))
     };
     let mut extents: Vec<_> = outer.iter().map(|axis| (axis.var.clone(), 1)).collect();
     extents.push((rows.var.clone(), size));
@@ -50,7 +53,7 @@ pub fn block(sketch: &mut Sketch, feeders: &[usize]) -> Option<Block> {
     if reuses {
         // Each task packs the other factors again, so tasks are no smaller than the threads need.
         let pieces = div_ceil(2 * machine.threads as i64, iterations(&outer));
-        let length = if pieces == 1 { 1 << 20 } else { div_ceil(blocks.typical, pieces) };
+        let length = if pieces == 1 { ALL_BLOCKS } else { div_ceil(blocks.typical, pieces) };
         let inner;
         (blocks, inner) = sketch.split(&blocks, length);
         serial.push(inner);
@@ -63,4 +66,22 @@ pub fn block(sketch: &mut Sketch, feeders: &[usize]) -> Option<Block> {
     let site = sketch.enter(&outer)?;
     sketch.axes.iter_mut().for_each(|axis| axis.partial = *axis == block);
     Some(Block { site, extents, pack_at })
+}
+
+/// The axes that index every read of another stage directly, unless those reads are windows.
+fn row_axes(sketch: &Sketch) -> Option<Vec<Axis>> {
+    let internal = |buffer| sketch.kernel.buffer(buffer).role == Role::Internal;
+    let reads = sketch.stage.loads().filter(|(buffer, _)| internal(*buffer));
+    let reads: Vec<_> = reads.map(|(_, index)| index).collect();
+    let by_window = reads.iter().flat_map(|index| *index).any(|i| i.terms().len() > 1);
+    let is_row = |axis: &Axis| {
+        !axis.reduces && reads.iter().all(|index| index.contains(&Index::from(&axis.var)))
+    };
+    (!by_window).then(|| sketch.select(is_row))
+}
+
+/// About how many operations the stages take in all.
+fn work(stages: &[&Stage]) -> i64 {
+    let cost = |stage: &&Stage| stage.iterations().estimate().saturating_mul(stage.value.cost());
+    stages.iter().map(cost).fold(0, i64::saturating_add)
 }

@@ -14,16 +14,17 @@ const ROWS_PER_THREAD: i64 = 18;
 /// Rows in a block come in multiples of this, the height of the usual register tile.
 const TILE_ROWS: i64 = 6;
 
+/// The most tiles of rows in a block.
+const MOST_TILES: i64 = 8;
+
 /// The contraction's position, if the kernel is of this kind.
 pub fn filling(kernel: &Kernel) -> Option<usize> {
-    let reduces = |stage: &Stage| stage.value.reduction().is_some();
-    let position = kernel.stages.iter().position(reduces)?;
+    let position = kernel.stages.iter().position(Stage::reduces)?;
     let stage = &kernel.stages[position];
     let weighted = stage.contraction().is_some() && right(kernel, stage) == Right::Weights;
     let after = &kernel.stages[position + 1..];
-    let between = position > 0 && !after.is_empty() && !after.iter().any(reduces);
-    (weighted && between && is_chain(kernel, row_axes(&kernel.stages[position])))
-        .then_some(position)
+    let between = position > 0 && !after.is_empty() && !after.iter().any(Stage::reduces);
+    (weighted && between && is_chain(kernel, row_axes(stage))).then_some(position)
 }
 
 /// The leading axes of a contraction, along which its weights stay the same.
@@ -60,7 +61,7 @@ pub fn schedule(kernel: &Kernel, middle: usize, machine: &Machine) -> Vec<Step> 
     let (leading, last) = (row_axes(&kernel.stages[middle]).len(), kernel.stages.len() - 1);
     let mut root = Sketch::new(kernel, last, &[], machine);
     let Sites { task, block, mut row, extents } = make_blocks(&mut root, middle, leading);
-    schedule_stage(&mut root, last, &Context::default());
+    schedule_stage(&mut root, &Context::default());
     let mut steps = root.steps;
 
     let mut extents = block_extents(kernel, &extents);
@@ -68,10 +69,12 @@ pub fn schedule(kernel: &Kernel, middle: usize, machine: &Machine) -> Vec<Step> 
         // The contraction's own input is a block too, and hosts the maps before it. Threads that
         // share a block's columns each make it, which is cheaper than passing it between caches.
         let is_host = position + 1 == middle;
-        let site = match () {
-            () if position == middle => block.clone(),
-            () if is_host => task.clone(),
-            () => row.clone(),
+        let site = if position == middle {
+            block.clone()
+        } else if is_host {
+            task.clone()
+        } else {
+            row.clone()
         };
         match &site {
             None => extents[position].clear(),
@@ -80,47 +83,65 @@ pub fn schedule(kernel: &Kernel, middle: usize, machine: &Machine) -> Vec<Step> 
         }
         let mut sketch = Sketch::new(kernel, position, &extents[position], machine);
         let context = Context { shares: site.is_none(), ..Context::default() };
-        site.into_iter().for_each(|site| sketch.push(Action::ComputeAt(site)));
+        if let Some(site) = site {
+            sketch.push(Action::ComputeAt(site));
+        }
         if is_host {
             let rows = sketch.own()[..leading].to_vec();
             row = sketch.enter(&rows);
         }
-        schedule_stage(&mut sketch, position, &context);
+        schedule_stage(&mut sketch, &context);
         steps.append(&mut sketch.steps);
     }
     steps
 }
 
-/// Cuts the last stage into blocks, and leaves the sketch with the loops of one row.
-fn make_blocks(root: &mut Sketch, middle: usize, leading: usize) -> Sites {
-    let (stages, machine) = (&root.kernel.stages, root.machine);
-    let (threads, l2) = (machine.threads as i64, machine.l2_bytes);
+/// The rows that are enough for a thread to take rows of its own, and the most in a block.
+fn row_limits(kernel: &Kernel, middle: usize, leading: usize, machine: &Machine) -> (i64, i64) {
+    let (input, product, l2) =
+        (&kernel.stages[middle - 1], &kernel.stages[middle], machine.l2_bytes);
     let bytes = |stage: &Stage| {
         stage.axes[leading..].iter().map(Var::extent).product::<Index>().estimate().max(1) * 4
     };
-    let row_bytes = bytes(&stages[middle]) + bytes(&stages[middle - 1]);
-    let weights = bytes(&stages[middle]) * stages[middle].reduced_axes()[0].extent().estimate();
-
-    let (mut outer, columns) =
-        (root.own()[..leading].to_vec(), root.own().pop().expect("there are columns"));
-    let rows = outer.last().map_or(1, |rows| rows.typical);
+    let row_bytes = bytes(product) + bytes(input);
+    let weights = bytes(product) * product.reduced_axes()[0].extent().estimate();
     // Weights that not even the last cache holds take more rows to hide.
     let enough = ROWS_PER_THREAD * if weights > 8 * l2 { 2 } else { 1 };
+    // Weights that do not stay in cache are read again for each block, so blocks are larger.
+    let fitting = if weights < l2 * 2 / 3 {
+        (l2 / 4 / row_bytes).max(2 * TILE_ROWS)
+    } else {
+        (l2 / row_bytes).max(enough)
+    };
+    (enough, ((fitting + TILE_ROWS / 2) / TILE_ROWS).min(MOST_TILES) * TILE_ROWS)
+}
+
+/// The width of a panel where threads share out the `columns`: an even number of vectors.
+fn panel_width(sketch: &Sketch, columns: &Axis) -> i64 {
+    let (lanes, machine) = (sketch.lanes(), sketch.machine);
+    let widest = machine.registers() as i64 / 8 + 1;
+    let vectors = div_ceil(columns.typical, lanes * machine.threads as i64).clamp(2, widest);
+    vectors / 2 * 2 * lanes
+}
+
+/// Cuts the last stage into blocks, and leaves the sketch with the loops of one row.
+fn make_blocks(root: &mut Sketch, middle: usize, leading: usize) -> Sites {
+    let threads = root.machine.threads as i64;
+    let (enough, most) = row_limits(root.kernel, middle, leading, root.machine);
+    let mut outer = root.own()[..leading].to_vec();
+    let columns = root.own().pop().expect("there are columns");
+    let rows = outer.last().map_or(1, |rows| rows.typical);
     let by_rows = rows >= enough * threads || columns.typical <= 2 * root.lanes();
 
     let mut extents: Vec<_> = outer.iter().map(|axis| (axis.var.clone(), 1)).collect();
     let (mut serial, mut within) = (Vec::new(), Vec::new());
     if let Some(axis) = outer.pop() {
-        // Weights that do not stay in cache are read again for each block, so blocks are larger.
-        let fitting = match weights < l2 * 2 / 3 {
-            true => (l2 / 4 / row_bytes).max(2 * TILE_ROWS),
-            false => (l2 / row_bytes).max(enough),
-        };
-        let most = ((fitting + TILE_ROWS / 2) / TILE_ROWS).min(8) * TILE_ROWS;
-        let length = match () {
-            () if !by_rows => most.max(rows),
-            () if axis.fixed && rows <= 2 * most * threads => root.balanced(rows, most + 1),
-            () => most,
+        let length = if !by_rows {
+            most.max(rows)
+        } else if axis.fixed && rows <= 2 * most * threads {
+            root.balanced(rows, most + 1)
+        } else {
+            most
         };
         extents[leading - 1].1 = length.min(rows);
         let (blocks, block) = root.split(&axis, length);
@@ -128,9 +149,7 @@ fn make_blocks(root: &mut Sketch, middle: usize, leading: usize) -> Sites {
         within.push(block);
     }
     if !by_rows {
-        let widest = machine.registers() as i64 / 8 + 1;
-        let pairs = div_ceil(columns.typical, root.lanes() * threads).clamp(2, widest) / 2;
-        let (panels, panel) = root.split(&columns, 2 * pairs * root.lanes());
+        let (panels, panel) = root.split(&columns, panel_width(root, &columns));
         extents.push((columns.var, panel.typical));
         let (shares, share) = root.split(&panels, div_ceil(panels.typical, threads));
         outer.insert(0, shares);

@@ -170,10 +170,12 @@ impl Expr {
         let otherwise = otherwise.beside(&then);
         debug_assert_eq!(then.dtype(), otherwise.dtype());
         let inside: Vec<_> = inside.into_iter().filter(|i| !i.is_non_negative()).collect();
-        match () {
-            () if inside.is_empty() => then,
-            () if inside.iter().any(Index::is_negative) => otherwise,
-            () => Self::new(then.dtype(), Kind::Guard { inside, then, otherwise }),
+        if inside.is_empty() {
+            then
+        } else if inside.iter().any(Index::is_negative) {
+            otherwise
+        } else {
+            Self::new(then.dtype(), Kind::Guard { inside, then, otherwise })
         }
     }
 

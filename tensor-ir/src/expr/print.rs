@@ -1,4 +1,5 @@
-//! The text form of expressions. A subexpression that is used twice is named by a `let`.
+//! The text form of expressions. A subexpression that is used twice is named by a `let`, inside
+//! the innermost `sum` or `with` whose variables it uses.
 
 use super::{Expr, Kind};
 use crate::{Binary, BufferId, Var};
@@ -12,22 +13,26 @@ impl Expr {
         let nodes = self.nodes();
         let uses = nodes.iter().flat_map(|node| node.children()).map(Self::id).counts();
         let mut texts = FxHashMap::<usize, String>::default();
-        let mut lets = Vec::new();
+        let (mut unplaced, mut named) = (Vec::new(), 0);
         for node in nodes {
-            let mut text = node.spell(name, &|child| &texts[&child.id()]);
+            let lets = take_lets(&mut unplaced, node.binders());
+            let mut text = node.spell(name, &|child| &texts[&child.id()], &lets);
             if !node.children().is_empty() && uses.get(&node.id()).is_some_and(|&count| count > 1) {
-                lets.push(format!("let t{} = {text}; ", lets.len()));
-                text = format!("t{}", lets.len() - 1);
+                unplaced.push((node, format!("let t{named} = {text}; ")));
+                text = format!("t{named}");
+                named += 1;
             }
             texts.insert(node.id(), text);
         }
-        lets.concat() + &texts[&self.id()]
+        unplaced.into_iter().map(|(_, text)| text).collect::<String>() + &texts[&self.id()]
     }
 
+    /// This node as text, given that of its children and the `lets` that open its body.
     fn spell<'a>(
         &self,
         name: &dyn Fn(BufferId) -> String,
         text: &dyn Fn(&Self) -> &'a str,
+        lets: &str,
     ) -> String {
         let call = |function: &str| {
             format!(
@@ -54,15 +59,21 @@ impl Expr {
                 format!("(if {inside} then {} else {})", text(then), text(otherwise))
             }
             Kind::Lookup { var, position, body } => {
-                format!("(with {} = {}: {})", var.declaration(), text(position), text(body))
+                format!("(with {} = {}: {lets}{})", var.declaration(), text(position), text(body))
             }
             Kind::Reduce { op, axes, term } => {
                 let op = if *op == Binary::Add { "sum".into() } else { format!("{op:?}") };
                 let axes = axes.iter().map(Var::declaration).join(", ");
-                format!("{}({axes}: {})", op.to_lowercase(), text(term))
+                format!("{}({axes}: {lets}{})", op.to_lowercase(), text(term))
             }
         }
     }
+}
+
+/// Removes the definitions of those nodes that use one of `vars`, and joins them.
+fn take_lets(unplaced: &mut Vec<(&Expr, String)>, vars: &[Var]) -> String {
+    let bound = unplaced.extract_if(.., |(node, _)| vars.iter().any(|var| node.mentions(var)));
+    bound.map(|(_, text)| text).collect()
 }
 
 impl Var {
@@ -94,5 +105,24 @@ fn symbol(op: Binary) -> Option<&'static str> {
 impl fmt::Debug for Expr {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.text(&|buffer| format!("b{}", buffer.0)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::{BufferId, DType, Expr};
+
+    #[test]
+    fn a_let_stands_inside_the_sum_whose_axis_it_uses() {
+        let load = |id, index| Expr::load(BufferId(id), DType::F32, index);
+        let scale = load(1, Vec::new()).sqrt();
+        let total = Expr::sum(&[4.into()], |r| {
+            let scaled = load(0, r.to_vec()) * &scale;
+            &scaled * &scaled
+        });
+        assert_eq!(
+            format!("{:?}", total + scale),
+            "let t0 = sqrt(b1[]); (sum(r0 < 4: let t1 = (b0[r0] * t0); (t1 * t1)) + t0)"
+        );
     }
 }

@@ -96,6 +96,10 @@ impl Expr {
         self.nodes().into_iter().filter_map(Self::as_load)
     }
 
+    pub fn reads(&self, buffer: BufferId) -> bool {
+        self.loads().any(|(read, _)| read == buffer)
+    }
+
     /// The narrowest type that is known to hold this value.
     pub fn stored_type(&self, buffer_type: impl Fn(BufferId) -> DType) -> DType {
         match self.kind() {

@@ -20,6 +20,7 @@ pub fn exclusive(sketch: &Sketch, side: Side) -> Vec<Axis> {
 
 /// Each list is outermost first.
 pub struct Loops {
+    /// Those that are neither rows nor columns, as when both factors depend on them.
     pub batch: Vec<Axis>,
     pub rows: Vec<Axis>,
     pub columns: Axis,
@@ -52,9 +53,9 @@ impl Loops {
         Self { batch, rows, columns, depth, can_host }
     }
 
-    /// The tile for one of some `shares` of the rows and `sharers` of the panels, and whether it runs across the two innermost
-    /// row axes. That costs some address arithmetic, but leaves no short tile at the end of each
-    /// row of an image.
+    /// The tile for one of some `shares` of the rows and `sharers` of the panels, and whether it
+    /// runs across the two innermost row axes. That costs some address arithmetic, but leaves no
+    /// short tile at the end of each row of an image.
     pub fn tile(&self, sketch: &Sketch, [shares, sharers]: [i64; 2]) -> (Tile, bool) {
         let depth = iterations(&self.depth);
         let best = |rows: Option<&Axis>, scattered| {

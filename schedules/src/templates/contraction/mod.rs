@@ -17,6 +17,9 @@ use tensor_ir::{DType, Kernel, Role, Stage, Var};
 /// The rows from which a packed copy of activations pays for itself.
 const ROWS_TO_PACK: i64 = 12;
 
+/// With fewer rows or columns than this, a factor is hardly reused.
+const LEAST_REUSE: i64 = 4;
+
 /// The most codes in a word.
 const MOST_CODES: i64 = 16;
 
@@ -51,9 +54,9 @@ pub fn fits(sketch: &Sketch) -> bool {
     let along = |axis: &Axis| {
         axis.typical >= sketch.lanes() && sketch.terms().all(|r| r.is_contiguous(axis))
     };
-    let few_rows =
-        iterations(&exclusive(sketch, Side::Left)) < 4 && sketch.right == Right::Activations;
-    !((columns.typical < 4 || few_rows) && sketch.reduced().iter().any(along))
+    let few_rows = iterations(&exclusive(sketch, Side::Left)) < LEAST_REUSE
+        && sketch.right == Right::Activations;
+    !((columns.typical < LEAST_REUSE || few_rows) && sketch.reduced().iter().any(along))
 }
 
 /// A size that counts the rows of a contraction whose right factor is packed in every run. With a
@@ -64,10 +67,8 @@ pub fn single_row_size(kernel: &Kernel) -> Option<Var> {
         return None;
     }
     let stage = contractions().next()?;
-    let (columns, rows): (Vec<_>, Vec<_>) = stage
-        .axes
-        .iter()
-        .partition(|axis| stage.factors().is_some_and(|[_, right]| right.mentions(axis)));
+    let [_, factor] = stage.factors()?;
+    let (columns, rows): (Vec<_>, Vec<_>) = stage.axes.iter().partition(|a| factor.mentions(a));
     let size = rows.last()?.extent().as_var()?;
     columns.iter().all(|axis| axis.extent().as_var() != Some(size)).then(|| size.clone())
 }
@@ -81,18 +82,19 @@ pub fn schedule(sketch: &mut Sketch, context: &Context) -> Option<Block> {
     let width = sharing.tile.vectors * sketch.lanes();
     let (panels, lanes) = sketch.tile(&loops.columns, width, Action::Vectorize);
     let panels = Vec::from_iter(panels);
-    let blocks = match context.shares {
-        true => sharing.take_blocks(sketch, &mut loops, iterations(&panels)),
-        false => RowBlocks::default(),
+    let blocks = if context.shares {
+        sharing.take_blocks(sketch, &mut loops, iterations(&panels))
+    } else {
+        RowBlocks::default()
     };
-    let tile = Vec::from_iter(
-        loops.unroll_rows(sketch, sharing.tile, sharing.wraps).into_iter().chain([lanes.clone()]),
-    );
+    let mut tile = Vec::from_iter(loops.unroll_rows(sketch, sharing.tile, sharing.wraps));
+    tile.push(lanes.clone());
     let slabs = sharing.slab.map(|size| loops.take_slabs(sketch, size)).unwrap_or_default();
 
-    let outer = match sharing.by_rows {
-        true => [&loops.batch[..], &blocks.loops, &panels].concat(),
-        false => [&loops.batch[..], &panels, &blocks.loops].concat(),
+    let outer = if sharing.by_rows {
+        [&loops.batch[..], &blocks.loops, &panels].concat()
+    } else {
+        [&loops.batch[..], &panels, &blocks.loops].concat()
     };
     let tasks = &outer[..outer.len() - if sharing.hosts { panels.len() } else { 0 }];
     if context.shares && (work > LEAST_TASK || tasks.iter().any(|axis| !axis.fixed)) {
@@ -117,11 +119,19 @@ pub fn schedule(sketch: &mut Sketch, context: &Context) -> Option<Block> {
         }
     }
 
-    let (last, (cut, length)) = blocks.loops.last().zip(blocks.cut).filter(|_| sharing.hosts)?;
+    if sharing.hosts { block(sketch, &original, tasks, blocks) } else { None }
+}
+
+/// One of the `blocks` of rows as a place for other stages, in terms of the `original` axes.
+fn block(sketch: &Sketch, original: &[Axis], tasks: &[Axis], blocks: RowBlocks) -> Option<Block> {
+    let (last, (cut, length)) = blocks.loops.last().zip(blocks.cut)?;
     let (outermost, run) = cut.merged_from.unwrap_or((cut.var, 1));
-    let covered = |axis: &Axis| match () {
-        () if axis.var == outermost => Some(div_ceil(length + run - 1, run)),
-        () => tasks.contains(axis).then_some(1),
+    let covered = |axis: &Axis| {
+        if axis.var == outermost {
+            Some(div_ceil(length + run - 1, run))
+        } else {
+            tasks.contains(axis).then_some(1)
+        }
     };
     let extents = original.iter().filter_map(|axis| Some((axis.var.clone(), covered(axis)?)));
     Some(Block { site: sketch.site(last), extents: extents.collect(), pack_at: None })

@@ -21,6 +21,16 @@ const L2_LANES_PER_CYCLE: f64 = 6.4;
 /// Cycles to enter and leave a tile.
 const OVERHEAD: f64 = 25.0;
 
+/// Further cycles to find each row of a tile whose rows lie at unknown distances.
+const SCATTERED_OVERHEAD: f64 = 4.0;
+
+/// The most rows and vectors that are tried.
+const MOST_ROWS: i64 = 14;
+const MOST_VECTORS: i64 = 8;
+
+/// Columns whose number is unknown need code for every narrower tile.
+const MOST_UNKNOWN_VECTORS: i64 = 4;
+
 /// Rows whose number is unknown need code for every shorter tile.
 const MOST_UNKNOWN_ROWS: i64 = 6;
 
@@ -31,15 +41,11 @@ const MOST_SCATTERED_ROWS: i64 = 8;
 /// panel comes from the second-level cache.
 fn step_cycles(rows: i64, vectors: i64, lanes: i64) -> f64 {
     let (rows, vectors) = (rows as f64, vectors as f64);
-    let bound = [
-        rows * vectors / 2.0,
-        (rows + vectors) / 2.0,
-        vectors * lanes as f64 / L2_LANES_PER_CYCLE,
-        LATENCY,
-    ]
-    .into_iter()
-    .fold(0.0, f64::max);
-    bound + (rows + vectors + 2.0) / 16.0
+    let (multiplying, loading) = (rows * vectors / 2.0, (rows + vectors) / 2.0);
+    let fetching = vectors * lanes as f64 / L2_LANES_PER_CYCLE;
+    // Among tiles with one bound, this favours those with fewer other instructions.
+    let issuing = (rows + vectors + 2.0) / 16.0;
+    multiplying.max(loading).max(fetching).max(LATENCY) + issuing
 }
 
 /// The sizes of the tiles that cover `extent`, with how many there are of each.
@@ -70,31 +76,52 @@ pub fn best(
     let (height, most_rows) = match rows {
         None => (1, 1),
         Some(rows) if !rows.fixed => (rows.typical.max(4 * MOST_UNKNOWN_ROWS), MOST_UNKNOWN_ROWS),
-        Some(rows) => {
-            (rows.typical, rows.typical.min(if scattered { MOST_SCATTERED_ROWS } else { 14 }))
-        }
+        Some(rows) if scattered => (rows.typical, rows.typical.min(MOST_SCATTERED_ROWS)),
+        Some(rows) => (rows.typical, rows.typical.min(MOST_ROWS)),
     };
-    let width = div_ceil(columns.typical, sketch.lanes());
-    let most_vectors = if columns.fixed { width.min(8) } else { 4 };
-    let registers = free_registers(sketch, columns);
-    let fits = |&(rows, vectors): &(i64, i64)| (rows + 1) * vectors < registers;
-    let tiles =
-        (1..=most_rows).cartesian_product(1..=most_vectors).filter(fits).map(|(rows, vectors)| {
-            let tiles = cover(height, rows).cartesian_product(cover(width, vectors));
-            let cycles = tiles.map(|((rows, down), (vectors, across))| {
-                let setup = OVERHEAD + if scattered { 4.0 * rows as f64 } else { 0.0 };
-                (down as f64 * across as f64)
-                    * (depth as f64 * step_cycles(rows, vectors, sketch.lanes()) + setup)
-            });
-            // The threads that share the panels all take as long as the one that has the most.
-            let longest = (div_ceil(div_ceil(width, vectors), sharers) * vectors).min(width);
-            let waiting =
-                if width >= 2 * sharers { (longest * sharers) as f64 / width as f64 } else { 1.0 };
-            Tile {
-                rows,
-                vectors,
-                cycles: cycles.sum::<f64>() * if sharers > 1 { waiting } else { 1.0 },
-            }
+    let (lanes, registers) = (sketch.lanes(), free_registers(sketch, columns));
+    let width = div_ceil(columns.typical, lanes);
+    let most_vectors = if columns.fixed { width.min(MOST_VECTORS) } else { MOST_UNKNOWN_VECTORS };
+    let product = Product { height, width, depth, lanes, scattered, sharers };
+    (1..=most_rows)
+        .cartesian_product(1..=most_vectors)
+        .filter(|(rows, vectors)| (rows + 1) * vectors < registers)
+        .map(|(rows, vectors)| Tile { rows, vectors, cycles: product.cycles(rows, vectors) })
+        .min_by(|a, b| a.cycles.total_cmp(&b.cycles))
+        .expect("one accumulator fits")
+}
+
+/// What the tiles must cover: `height` rows of `width` vectors.
+struct Product {
+    height: i64,
+    width: i64,
+    depth: i64,
+    lanes: i64,
+    scattered: bool,
+    sharers: i64,
+}
+
+impl Product {
+    fn cycles(&self, rows: i64, vectors: i64) -> f64 {
+        let tiles = cover(self.height, rows).cartesian_product(cover(self.width, vectors));
+        let cycles = tiles.map(|((rows, down), (vectors, across))| {
+            down as f64 * across as f64 * self.tile_cycles(rows, vectors)
         });
-    tiles.min_by(|a, b| a.cycles.total_cmp(&b.cycles)).expect("one accumulator fits")
+        cycles.sum::<f64>() * self.imbalance(vectors)
+    }
+
+    fn tile_cycles(&self, rows: i64, vectors: i64) -> f64 {
+        let setup = OVERHEAD + if self.scattered { SCATTERED_OVERHEAD * rows as f64 } else { 0.0 };
+        self.depth as f64 * step_cycles(rows, vectors, self.lanes) + setup
+    }
+
+    /// The threads that share panels of `vectors` all take as long as the one that has the most.
+    fn imbalance(&self, vectors: i64) -> f64 {
+        let Self { width, sharers, .. } = *self;
+        if sharers == 1 || width < 2 * sharers {
+            return 1.0;
+        }
+        let longest = (div_ceil(div_ceil(width, vectors), sharers) * vectors).min(width);
+        (longest * sharers) as f64 / width as f64
+    }
 }

@@ -26,10 +26,12 @@ pub struct Sharing {
     /// The bytes of each factor, for one item of the batch.
     pub right_bytes: i64,
     left_bytes: i64,
+    /// Whether threads take different rows, rather than different panels.
     pub by_rows: bool,
     /// Whether a task is all the panels of a block of rows, which other stages produce in it.
     pub hosts: bool,
     pub tile: Tile,
+    /// Whether the tile runs across the two innermost row axes.
     pub wraps: bool,
     /// The depth of a slab, if a whole panel would crowd the cache.
     pub slab: Option<i64>,
@@ -57,10 +59,12 @@ impl Sharing {
         let right = right(kernel, sketch.stage);
         let hidden = right_bytes < left_bytes || height >= threads * ROWS_PER_BYTE * element;
         let by_rows = right == Right::Weights && hidden;
-        let cuts = match () {
-            () if !context.shares || iterations(&loops.batch) > 1 && !by_rows => [1, 1],
-            () if by_rows => [threads, 1],
-            () => [1, threads],
+        let cuts = if !context.shares || iterations(&loops.batch) > 1 && !by_rows {
+            [1, 1]
+        } else if by_rows {
+            [threads, 1]
+        } else {
+            [1, threads]
         };
         let (tile, wraps) = loops.tile(sketch, cuts);
         let slab = sketch.machine.l2_bytes / 4 / (tile.vectors * sketch.lanes() * element);

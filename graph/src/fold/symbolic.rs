@@ -1,99 +1,19 @@
-//! Constant folding, as nodes are added.
-//!
-//! Small constants are interpreted at once. Small integer tensors that depend on sizes are
-//! evaluated symbolically, which is how a model's shape arithmetic vanishes. Large constants stay
-//! nodes, and are compiled and run once like any other kernel.
+//! Evaluates integer expressions in terms of the sizes, which is how a model's shape arithmetic
+//! vanishes.
 
-use crate::build::Value;
+use super::SMALL;
 use crate::graph::{Form, Graph, Op};
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
-use tensor_ir::interpret::{Environment, run_stage};
-use tensor_ir::{Binary, BufferId, DType, Expr, Index, Kind, Scalar, Tensor, Unary};
-
-/// The most elements of a tensor that is folded when it is added.
-const SMALL: i64 = 64;
-
-/// The most assignments that the interpreter makes for one node when a value is asked for.
-const AFFORDABLE: i64 = 1 << 22;
+use tensor_ir::{Binary, BufferId, DType, Expr, Index, Kind, Scalar, Substitution, Unary};
 
 /// Integers beyond this are not sizes, and are kept out of index arithmetic, which saturates.
 const SIZE_LIMIT: i64 = 1 << 40;
 
+/// The most factors in one term of a size.
+const MOST_FACTORS: usize = 8;
+
 impl Graph {
-    pub(crate) fn fold(&mut self, id: BufferId) {
-        let node = &self[id];
-        let small = node.fixed_shape().is_some() && node.result.elements().estimate() <= SMALL;
-        if !small || node.stages().is_empty() {
-            return;
-        }
-        let at_hand = |operand| matches!(self[operand].op, Op::Constant(_));
-        if node.is_constant() && self.operands(id).all(at_hand) && self.work(id) <= SMALL * SMALL {
-            self.interpret(id);
-        } else if !matches!(node.op, Op::Compute(_, Form::Sizes(_)))
-            && let Some(elements) = self.symbolic_elements(id)
-        {
-            let op = Op::sizes(id, node.result.dtype, &node.result.shape, elements);
-            self.redefine(id, op);
-            self.fold(id);
-        }
-    }
-
-    fn work(&self, id: BufferId) -> i64 {
-        let points = self[id].stages().iter().map(|stage| stage.iterations().estimate());
-        points.fold(0, i64::saturating_add)
-    }
-
-    /// Turns a node whose operands are constants into one, unless a lookup in it fails.
-    fn interpret(&mut self, id: BufferId) -> Option<()> {
-        let node = &self[id];
-        let shape = node.fixed_shape()?;
-        let mut bytes = vec![0; shape.iter().product::<usize>() * node.result.dtype.size()];
-        let source = |operand| match &self[operand].op {
-            Op::Constant(tensor) => (&self[operand].result, &tensor.bytes()[..]),
-            _ => unreachable!("operands are folded first"),
-        };
-        // The other axes of an empty tensor may be too long to walk.
-        for stage in node.stages().iter().filter(|_| !shape.contains(&0)) {
-            run_stage(stage, &mut Environment::default(), (&node.result, &mut bytes), &source)
-                .ok()?;
-        }
-        let tensor = Tensor::from_bytes(node.result.dtype, &shape, bytes.into()).ok()?;
-        self.redefine(id, Op::Constant(tensor));
-        Some(())
-    }
-
-    /// The contents of `value`, if it depends on no input and is not too costly to interpret.
-    pub fn tensor(&mut self, value: &Value) -> Option<Tensor> {
-        if !self[value.id].is_constant() {
-            return None;
-        }
-        if !self[value.id].stages().is_empty() {
-            for id in self.needed_by([value.id]) {
-                if !self[id].stages().is_empty() {
-                    (self.work(id) <= AFFORDABLE).then(|| self.interpret(id))??;
-                }
-            }
-        }
-        match &self[value.id].op {
-            Op::Constant(tensor) => Some(tensor.clone()),
-            _ => None,
-        }
-    }
-
-    /// Whether `value` depends on no input and no size.
-    pub fn is_constant(&self, value: &Value) -> bool {
-        self[value.id].is_constant()
-    }
-
-    /// The elements of an integer or boolean tensor, if they are known in terms of the sizes.
-    pub fn known(&mut self, value: &Value) -> Option<Vec<Index>> {
-        if let Op::Compute(_, Form::Sizes(elements)) = &self[value.id].op {
-            return Some(elements.clone());
-        }
-        self.tensor(value)?.scalars().map(integer).collect()
-    }
-
     /// One element of an integer tensor whose others may come from data, such as the -1 in a shape.
     pub(crate) fn known_element(&self, id: BufferId, position: i64) -> Option<Index> {
         // A shape is joined from its parts, and then perhaps cast or reshaped.
@@ -103,21 +23,15 @@ impl Graph {
             node.pure_stage()?.at(&Index::from(position).unflatten(&node.result.shape));
         for _ in 0..STEPS {
             element = element.replace_loads(|id, index| {
-                let stage =
-                    self[id].pure_stage().filter(|stage| stage.value.reduction().is_none())?;
+                let stage = self[id].pure_stage().filter(|stage| !stage.reduces())?;
                 Some(stage.at(index))
             });
         }
         self.symbolic(&element, &mut FxHashMap::default())
     }
 
-    /// The names of the inputs on whose contents `value` depends.
-    pub fn sources(&self, value: &Value) -> Vec<&str> {
-        let needed = self.needed_by([value.id]).into_iter().map(|id| &self[id]);
-        needed.filter(|node| matches!(node.op, Op::Input)).map(|node| &*node.result.name).collect()
-    }
-
-    fn symbolic_elements(&self, id: BufferId) -> Option<Vec<Index>> {
+    /// The elements of a small integer node whose operands are all known.
+    pub(super) fn symbolic_elements(&self, id: BufferId) -> Option<Vec<Index>> {
         let node = &self[id];
         let known =
             |operand| matches!(self[operand].op, Op::Constant(_) | Op::Compute(_, Form::Sizes(_)));
@@ -136,7 +50,7 @@ impl Graph {
             return Some(index.clone());
         }
         let mut of = |expr: &Expr| self.symbolic(expr, done);
-        let bound = |body: &Expr, pairs: Vec<_>| tensor_ir::Substitution::of(pairs).apply(body);
+        let bound = |body: &Expr, pairs: Vec<_>| Substitution::of(pairs).apply(body);
         let index = match expr.kind() {
             Kind::Const(value) => integer(*value)?,
             Kind::Index(index) => index.clone(),
@@ -186,7 +100,7 @@ fn points(shape: &[Index]) -> Option<impl Iterator<Item = Vec<Index>>> {
     Some((0..count).map(|position| Index::from(position).unflatten(shape)))
 }
 
-fn integer(value: Scalar) -> Option<Index> {
+pub fn integer(value: Scalar) -> Option<Index> {
     let value = (!value.dtype().is_float()).then(|| value.to_i128())?;
     i64::try_from(value).ok().map(Index::from)
 }
@@ -196,7 +110,7 @@ fn size(index: Index) -> Option<Index> {
     let coefficients = index.terms().iter().map(|term| term.coefficient).chain([index.offset()]);
     let small = coefficients.map(i64::saturating_abs).all(|magnitude| magnitude < SIZE_LIMIT);
     let simple = index.terms().len() + index.op_count() <= SMALL as usize
-        && index.terms().iter().all(|term| term.factors.len() <= 8);
+        && index.terms().iter().all(|term| term.factors.len() <= MOST_FACTORS);
     (small && simple).then_some(index)
 }
 

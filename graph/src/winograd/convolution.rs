@@ -1,0 +1,94 @@
+//! Recognises a convolution with constant weights and unit strides by how it reads its input.
+
+use super::transform::Transform;
+use crate::graph::Graph;
+use itertools::Itertools;
+use tensor_ir::{BufferId, DType, Expr, Index, Stage, Var};
+
+const MOST_WINDOWS: usize = 3;
+
+/// An axis along which a window slides one step at a time.
+pub struct Window {
+    pub output: Var,
+    pub tap: Var,
+    pub dilation: i64,
+}
+
+/// A contraction, with each of its axes given a part.
+pub struct Convolution {
+    pub stage: Stage,
+    pub source: BufferId,
+    /// Where `source` is read.
+    pub index: Vec<Index>,
+    pub weights: Expr,
+    pub batch: Vec<Var>,
+    pub windows: Vec<Window>,
+    /// The channel of the input.
+    pub channel: Var,
+    /// The channel of the result.
+    pub column: Var,
+}
+
+impl Convolution {
+    pub fn recognise(graph: &Graph, id: BufferId) -> Option<Self> {
+        let stage = graph[id].pure_stage().filter(|_| !graph[id].is_constant())?;
+        let [left, weights] = stage.contraction()?;
+        let (source, index) = left.as_load()?;
+        if !graph[weights.as_load()?.0].is_constant() || left.dtype() != DType::F32 {
+            return None;
+        }
+        let (mut batch, mut windows, mut channels) = (Vec::new(), Vec::new(), Vec::new());
+        for i in index {
+            let among =
+                |axes: &[Var]| axes.iter().filter(|axis| i.mentions(axis)).cloned().collect_vec();
+            match (&among(&stage.axes)[..], &among(stage.reduced_axes())[..]) {
+                ([], []) => {}
+                ([axis], []) if !weights.mentions(axis) && i.as_var().is_some() => {
+                    batch.push(axis.clone())
+                }
+                ([], [axis]) => channels.push(axis.clone()),
+                ([output], [tap]) if i.stride(output)? == 1 && !weights.mentions(output) => {
+                    let dilation = i.stride(tap)?.as_constant().filter(|&dilation| dilation > 0)?;
+                    windows.push(Window { output: output.clone(), tap: tap.clone(), dilation });
+                }
+                _ => return None,
+            }
+        }
+        let columns = stage.axes.iter().filter(|axis| !left.mentions(axis));
+        let column = columns.exactly_one().ok()?.clone();
+        let channel = channels.into_iter().exactly_one().ok()?;
+        let (stage, index, weights) = (stage.clone(), index.to_vec(), weights.clone());
+        let found = Self { stage, source, index, weights, batch, windows, channel, column };
+        found.is_regular().then_some(found)
+    }
+
+    /// Whether every axis has its part, and the weights have a fixed shape.
+    fn is_regular(&self) -> bool {
+        let (windows, reduced) = (self.windows.len(), self.stage.reduced_axes());
+        let is_fixed = |axis: &Var| axis.extent().as_constant().is_some();
+        (1..=MOST_WINDOWS).contains(&windows)
+            && self.stage.axes.len() == self.batch.len() + windows + 1
+            && reduced.len() == windows + 1
+            && reduced.iter().chain([&self.column]).all(is_fixed)
+    }
+
+    /// Whether each innermost row of the tensor behind the `padding` is one pixel's channels.
+    pub fn reads_channels_last(&self, graph: &Graph, padding: Option<&Stage>) -> bool {
+        let load = || Expr::load(self.source, DType::F32, self.index.clone());
+        padding.map_or_else(load, |padding| padding.at(&self.index)).loads().all(|(id, index)| {
+            let buffer = &graph[id].result;
+            buffer.innermost().is_some_and(|dim| {
+                index[dim].as_var() == Some(&self.channel)
+                    && buffer.shape[dim] == *self.channel.extent()
+            })
+        })
+    }
+
+    /// The number of tiles along each window. Those of a dilated one interleave.
+    pub fn grid(&self, transforms: &[Transform]) -> Vec<Index> {
+        let count = |(window, transform): (&Window, &Transform)| {
+            window.output.extent().div_ceil(transform.outputs * window.dilation) * window.dilation
+        };
+        self.windows.iter().zip(transforms).map(count).collect()
+    }
+}

@@ -1,0 +1,68 @@
+//! Chooses a convolution's transforms by an estimate of the cycles that they take.
+
+use super::convolution::Convolution;
+use super::transform::Transform;
+use itertools::Itertools;
+use tensor_ir::{Index, Machine, Var};
+
+/// The most elements in a tile. Rounding errors and the weights both grow with it.
+const MOST_POINTS: i64 = 96;
+
+/// The bytes of weights that one core gets from memory in a cycle.
+const BYTES_PER_CYCLE: f64 = 9.0;
+
+/// The multiply-adds of vectors that start in a cycle.
+const MULTIPLIES_PER_CYCLE: f64 = 2.0;
+
+/// The cycles for which one vector of a tile is gathered or put back, and again for each transform.
+const CYCLES_PER_PASS: f64 = 2.5;
+
+/// The share of multiplying or fetching, whichever is shorter, that the other does not hide.
+const UNHIDDEN: f64 = 0.3;
+
+/// The best transform for each window, if they take less than `share` of the direct form's time.
+pub fn best_transforms(
+    convolution: &Convolution,
+    machine: &Machine,
+    share: f64,
+) -> Option<Vec<Transform>> {
+    let taps = convolution.windows.iter().map(|window| window.tap.extent().estimate());
+    let direct = taps.clone().map(|taps| Transform { outputs: 1, taps }).collect_vec();
+    let sizes: &[i64] = if direct.len() == 1 { &[4, 6, 8] } else { &[4, 6] };
+    let options = |taps| {
+        let transforms = sizes.iter().map(move |size| Transform { outputs: size + 1 - taps, taps });
+        transforms.filter(|transform| transform.outputs > 1)
+    };
+    let (least, best) = taps
+        .map(options)
+        .multi_cartesian_product()
+        .filter(|transforms| points(transforms) <= MOST_POINTS)
+        .map(|transforms| (cycles(convolution, &transforms, machine), transforms))
+        .min_by(|a, b| a.0.total_cmp(&b.0))?;
+    (least < share * cycles(convolution, &direct, machine)).then_some(best)
+}
+
+/// The elements in a tile.
+fn points(transforms: &[Transform]) -> i64 {
+    transforms.iter().map(|transform| transform.size()).product()
+}
+
+fn cycles(convolution: &Convolution, transforms: &[Transform], machine: &Machine) -> f64 {
+    let Convolution { batch, channel, column, .. } = convolution;
+    let count = |axis: &Var| axis.extent().estimate() as f64;
+    let vectors = |axis: &Var| axis.extent().div_ceil(machine.lanes() as i64).estimate() as f64;
+    let grid = convolution.grid(transforms);
+    let tiles: Index = grid.iter().chain(batch.iter().map(Var::extent)).product();
+    let (tiles, points) = (tiles.estimate() as f64, points(transforms) as f64);
+
+    let multiplying = tiles * points * count(channel) * vectors(column) / MULTIPLIES_PER_CYCLE;
+    // Threads cannot share out the weights of only a few columns.
+    let readers = if vectors(column) <= 2.0 { machine.threads.min(2) as f64 } else { 1.0 };
+    let fetching = readers * points * count(channel) * count(column) * 4.0 / BYTES_PER_CYCLE;
+    let per_vector = match transforms.iter().filter(|transform| transform.outputs > 1).count() {
+        0 => 0.0,
+        passes => CYCLES_PER_PASS * (1 + passes) as f64,
+    };
+    let transforming = tiles * points * (vectors(channel) + vectors(column)) * per_vector;
+    multiplying.max(fetching) + UNHIDDEN * multiplying.min(fetching) + transforming
+}

@@ -1,0 +1,174 @@
+//! The nodes of a transformed convolution. Their dimensions are the batch, the tile, a position in
+//! the tile for each window, and the channel.
+
+use super::convolution::{Convolution, Window};
+use super::transform::Transform;
+use crate::build::Value;
+use crate::graph::Graph;
+use itertools::{Itertools, izip};
+use tensor_ir::{BufferId, DType, Expr, Index, Stage, Substitution, Tensor, Var};
+
+/// A convolution that is cut into tiles.
+pub struct Tiling<'a> {
+    convolution: &'a Convolution,
+    transforms: &'a [Transform],
+    /// The number of tiles along each window.
+    grid: Vec<Index>,
+}
+
+impl<'a> Tiling<'a> {
+    pub fn new(convolution: &'a Convolution, transforms: &'a [Transform]) -> Self {
+        Self { convolution, transforms, grid: convolution.grid(transforms) }
+    }
+
+    /// Redefines the convolution's node, and returns the new nodes that belong in its kernel.
+    pub fn rewrite(&self, graph: &mut Graph, padding: Option<&Stage>) -> Vec<BufferId> {
+        let mut tiles = self.gather(graph, padding);
+        let mut members = vec![tiles.id];
+        for window in 0..self.transforms.len() {
+            tiles = self.transform_inputs(graph, &tiles, window);
+            members.push(tiles.id);
+        }
+        tiles = self.multiply(graph, &tiles);
+        members.push(tiles.id);
+        for window in 1..self.transforms.len() {
+            let shape = self.output_shape(&tiles, window);
+            tiles = graph.compute(DType::F32, &shape, |at| self.output(&tiles, window, at));
+            members.push(tiles.id);
+        }
+        graph.set_stage(self.convolution.stage.buffer, self.scatter(&tiles));
+        members
+    }
+
+    /// The dimension that holds the position in a tile along a window.
+    fn dim(&self, window: usize) -> usize {
+        self.convolution.batch.len() + 1 + window
+    }
+
+    /// The shape of whole tiles of `channels`.
+    fn shape(&self, channels: &Var) -> Vec<Index> {
+        let batch = self.convolution.batch.iter().map(|axis| axis.extent().clone());
+        let tile = self.transforms.iter().map(|transform| transform.size().into());
+        let count = self.grid.iter().product();
+        batch.chain([count]).chain(tile).chain([channels.extent().clone()]).collect()
+    }
+
+    /// What the convolution's own axes are at an index into tiles of `channels`.
+    fn axes_at(&self, at: &[Index], channels: &Var) -> Vec<(Var, Index)> {
+        let Convolution { batch, windows, .. } = self.convolution;
+        let mut axes = batch.iter().cloned().zip(at.iter().cloned()).collect_vec();
+        let corners = at[batch.len()].unflatten(&self.grid);
+        for (window, transform, corner, offset) in
+            izip!(windows, self.transforms, &corners, &at[self.dim(0)..])
+        {
+            let step = corner / window.dilation * transform.outputs + offset;
+            axes.push((window.output.clone(), step * window.dilation + corner % window.dilation));
+        }
+        axes.push((channels.clone(), at[at.len() - 1].clone()));
+        axes
+    }
+
+    /// The tiles of the input, with zeros where the last ones reach beyond it.
+    fn gather(&self, graph: &mut Graph, padding: Option<&Stage>) -> Value {
+        let Convolution { source, index, windows, channel, .. } = self.convolution;
+        let source = graph.value(*source);
+        graph.compute(DType::F32, &self.shape(channel), |at| {
+            let first_taps = windows.iter().map(|window| (window.tap.clone(), 0.into()));
+            let axes = self.axes_at(at, channel).into_iter().chain(first_taps);
+            let index = Substitution::of(axes).indices(index);
+            let element = padding.map_or_else(|| source.at(&index), |padding| padding.at(&index));
+            Expr::within(&index, source.shape(), element, 0.0)
+        })
+    }
+
+    fn transform_inputs(&self, graph: &mut Graph, tiles: &Value, window: usize) -> Value {
+        let dim = self.dim(window);
+        graph.compute(DType::F32, tiles.shape(), |at| {
+            self.transforms[window].input(&at[dim], |n| along(tiles, at, dim, n))
+        })
+    }
+
+    /// For each position in a tile, the product of the transformed inputs and weights.
+    fn multiply(&self, graph: &mut Graph, inputs: &Value) -> Value {
+        let filter = Filter::new(graph, self.convolution, self.transforms);
+        let Convolution { channel, column, .. } = self.convolution;
+        graph.compute(DType::F32, &self.shape(column), |at| {
+            let (column, front) = at.split_last().expect("there is a column");
+            Expr::sum(std::slice::from_ref(channel.extent()), |channel| {
+                inputs.at(&[front, channel].concat())
+                    * filter.at(&front[self.dim(0)..], &channel[0], column)
+            })
+        })
+    }
+
+    /// The shape of `products` once they are transformed back along a window.
+    fn output_shape(&self, products: &Value, window: usize) -> Vec<Index> {
+        let mut shape = products.shape().to_vec();
+        shape[self.dim(window)] = self.transforms[window].outputs.into();
+        shape
+    }
+
+    fn output(&self, products: &Value, window: usize, at: &[Index]) -> Expr {
+        let dim = self.dim(window);
+        self.transforms[window].output(&at[dim], |n| along(products, at, dim, n))
+    }
+
+    /// The stage that transforms back along the first window, runs the convolution's epilogue, and
+    /// stores those results that exist.
+    fn scatter(&self, products: &Value) -> Stage {
+        let Convolution { stage, windows, column, .. } = self.convolution;
+        let (axes, at) = Expr::axes("i", &self.output_shape(products, 0));
+        let finished = stage.with_reduction(&self.output(products, 0, &at));
+        let mut placed = Substitution::of(self.axes_at(&at, column));
+        let value = placed.apply(&finished.value);
+        let exists = |Window { output, .. }: &Window| placed.index(&(output.extent() - output - 1));
+        let when = windows.iter().map(exists).filter(|test| !test.is_non_negative()).collect();
+        Stage { axes, when, store: placed.indices(&stage.store), value, ..finished }
+    }
+}
+
+/// The element of `value` at `at`, but at `n` in dimension `dim`.
+fn along(value: &Value, at: &[Index], dim: usize, n: i64) -> Expr {
+    value.at(&[&at[..dim], &[n.into()], &at[dim + 1..]].concat())
+}
+
+/// The transformed weights. They are an expression rather than a node, so that they are worked out
+/// as they are packed.
+struct Filter {
+    /// Each place in the filter.
+    taps: Vec<Vec<i64>>,
+    /// What each of the `taps` contributes to each position in a tile.
+    factors: Value,
+    /// By tap, channel and column.
+    weights: Value,
+}
+
+impl Filter {
+    fn new(graph: &mut Graph, convolution: &Convolution, transforms: &[Transform]) -> Self {
+        let taps = transforms.iter().map(|t| 0..t.taps).multi_cartesian_product().collect_vec();
+        let factors = graph.constant(Self::factors(transforms, &taps));
+        let Convolution { windows, channel, column, weights, .. } = convolution;
+        let axes = windows.iter().map(|window| &window.tap).chain([channel, column]);
+        let weights = graph.tabulate(DType::F32, &axes.cloned().collect_vec(), weights);
+        Self { taps, factors, weights }
+    }
+
+    fn factors(transforms: &[Transform], taps: &[Vec<i64>]) -> Tensor {
+        let sizes = || transforms.iter().map(|transform| transform.size() as usize);
+        let positions = sizes().map(|size| 0..size).multi_cartesian_product();
+        let factors = positions.cartesian_product(taps).map(|(rows, taps)| {
+            let parts = izip!(transforms, rows, taps).map(|(t, row, &tap)| t.filter(row, tap));
+            parts.product::<f64>() as f32
+        });
+        let shape = sizes().chain([taps.len()]).collect_vec();
+        Tensor::new(&shape, factors.collect()).expect("there is a factor for each pair")
+    }
+
+    fn at(&self, position: &[Index], channel: &Index, column: &Index) -> Expr {
+        let terms = (0..).zip(&self.taps).map(|(n, tap)| {
+            let at = tap.iter().map(|&i| Index::from(i)).chain([channel.clone(), column.clone()]);
+            self.weights.at(&at.collect_vec()) * self.factors.at(&[position, &[n.into()]].concat())
+        });
+        terms.reduce(|sum, term| sum + term).expect("there is a tap")
+    }
+}
