@@ -1,16 +1,19 @@
 //! Builds the loop nests that an arrangement describes. In a nest every buffer is flat and every
 //! expression is legal for the machine, but nothing is yet unrolled or vectorised.
 
+mod accumulate;
+mod assignment;
 mod domain;
 mod pack;
+mod prefetch;
 mod region;
 mod statement;
 
 use crate::Error;
 use crate::arrange::{Arrangement, Mode, Place};
+use assignment::Assignment;
 use domain::{Domain, Loop, Span};
 use rustc_hash::FxHashMap;
-use statement::Assignment;
 use tensor_ir::{Buffer, BufferId, DType, Expr, Index, Kernel, Machine, Role, Substitution, Var};
 
 /// The most iterations of an unrolled or vectorised loop.
@@ -174,7 +177,8 @@ impl Builder<'_> {
         if let Some((depth, fetches)) = self.prefetches(position, &assignment) {
             inserts[depth].extend(fetches);
         }
-        Ok(self.statement(&assignment, loops.into_iter().zip(inserts).collect()))
+        let levels: Vec<_> = loops.into_iter().zip(inserts).collect();
+        Ok(self.statement(&assignment, &levels))
     }
 
     /// The nests of the `producers` at a place, and of the copies that are packed there. A copy is

@@ -1,13 +1,12 @@
-//! Packed copies of a contraction's factors, and prefetching from them.
+//! Packed copies of a contraction's factors, laid out in the order in which its loops read them.
 
+use super::assignment::Assignment;
 use super::domain::Loop;
-use super::statement::Assignment;
-use super::{Builder, Nest, Root, Scope};
+use super::statement::bare;
+use super::{Builder, Root, Scope, parallel_vars};
 use crate::Side;
 use crate::arrange::{Mode, Place};
-use tensor_ir::{Expr, Index, Kind, Substitution, Var};
-
-const CACHE_LINE: i64 = 64;
+use tensor_ir::{BufferId, Expr, Index, Substitution, Var};
 
 /// The most operations in a factor whose code is repeated for each row of a transposed tile.
 const MOST_TRANSPOSED_COST: i64 = 5;
@@ -47,13 +46,7 @@ impl Builder<'_> {
         }
         let dtype = factor.stored_type(|buffer| self.dtype(buffer));
         let factor = Expr::guard(self.domains[&position].unlooped(), factor, 0.0);
-        let mut loops: Vec<Loop> = Vec::new();
-        for candidate in around.into_iter().rev() {
-            let bounds_another = loops.iter().any(|l| l.var.extent().mentions(&candidate.var));
-            if bounds_another || factor.mentions(&candidate.var) {
-                loops.insert(0, Loop { reduces: false, cuts: Vec::new(), ..candidate });
-            }
-        }
+        let mut loops = loops_of(&factor, around);
         let name = format!("{}.{side:?}", self.arrangement.stages[position].name).to_lowercase();
         let shape = loops.iter().map(|l| l.most.clone()).collect();
         let buffer =
@@ -61,37 +54,53 @@ impl Builder<'_> {
         let index: Vec<_> = loops.iter().map(|l| Index::from(&l.var)).collect();
         assignment.set_factor(side, Expr::load(buffer, dtype, index.clone()));
 
-        let elements = self.program.buffers[buffer.0].buffer.elements().estimate();
-        let pays = place.is_some() || elements >= LEAST_TRANSPOSED_ONCE;
-        let tiling = pays.then(|| self.transpose(&factor, &mut loops)).flatten();
-        let (is_tiled, count) = (tiling.is_some(), loops.len());
+        let copy = self.plan_copy(buffer, &index, &factor, &mut loops);
+        let body = self.plain(&copy, &bare(&loops));
+        match place {
+            Some(place) => {
+                let reader = self.outermost_inside(position, place);
+                self.packs.entry(place).or_default().push((reader, body));
+            }
+            None => {
+                let parallel = parallel_vars(&loops);
+                self.program.roots.push(Root { name, parallel, body, writes: buffer });
+            }
+        }
+    }
+
+    /// The outermost stage that lies between `place` and the stage at `position`, or that one.
+    fn outermost_inside(&self, position: usize, place: Place) -> usize {
+        match self.arrangement.stages[position].place {
+            Some(host) if host.stage < place.stage => self.outermost_inside(host.stage, place),
+            _ => position,
+        }
+    }
+
+    /// Chooses how the `loops` that copy `factor` to `buffer[index]` run, and returns that
+    /// assignment in terms of them.
+    fn plan_copy(
+        &self,
+        buffer: BufferId,
+        index: &[Index],
+        factor: &Expr,
+        loops: &mut Vec<Loop>,
+    ) -> Assignment {
+        let slot = &self.program.buffers[buffer.0];
+        let is_once = slot.scope == Scope::Global;
+        let pays = !is_once || slot.buffer.elements().estimate() >= LEAST_TRANSPOSED_ONCE;
+        let tiling = pays.then(|| self.transpose(factor, loops)).flatten();
+        let tile_rows = tiling.is_some().then(|| loops.len() - 2);
         let mut tiling = Substitution::of(tiling.into_iter().flatten());
-        let (index, factor) = (tiling.indices(&index), tiling.apply(&factor));
-        let copy = Assignment::copy(buffer, index, factor.clone());
+        let (index, factor) = (tiling.indices(index), tiling.apply(factor));
         for (depth, l) in loops.iter_mut().enumerate() {
             l.mode = match l.mode {
                 Mode::Vector if self.is_contiguous(&factor, &l.var) => Mode::Vector,
-                Mode::Unrolled if is_tiled && depth + 2 == count => Mode::Unrolled,
-                _ if depth == 0 && place.is_none() => Mode::Parallel,
+                Mode::Unrolled if Some(depth) == tile_rows => Mode::Unrolled,
+                _ if depth == 0 && is_once => Mode::Parallel,
                 _ => Mode::Serial,
             };
         }
-        let parallel =
-            loops.iter().filter(|l| l.mode == Mode::Parallel).map(|l| l.var.clone()).collect();
-        let body = self.statement(&copy, loops.into_iter().map(|l| (l, Vec::new())).collect());
-        match place {
-            Some(place) => {
-                // The outermost stage that lies between the place and the contraction.
-                let hosts = std::iter::successors(Some(position), |&stage| {
-                    self.arrangement.stages[stage]
-                        .place
-                        .map(|host| host.stage)
-                        .filter(|&host| host < place.stage)
-                });
-                self.packs.entry(place).or_default().push((hosts.last().unwrap_or(position), body));
-            }
-            None => self.program.roots.push(Root { name, parallel, body, writes: buffer }),
-        }
+        Assignment::copy(buffer, index, factor)
     }
 
     /// If `factor` is contiguous not along the lanes but along another of a copy's `loops`, makes
@@ -107,62 +116,39 @@ impl Builder<'_> {
         };
         let is_light = factor.cost() <= MOST_TRANSPOSED_COST && factor.dtype().bits() == 32;
         let along = loops.iter().rposition(suits).filter(|_| is_strided && is_light)?;
-        Some([(last, Mode::Unrolled), (along, Mode::Vector)].map(|(depth, mode)| {
-            let whole = loops[depth].clone();
-            let (name, extent) = (whole.var.name(), whole.var.extent());
-            let tile = Var::below(&format!("{name}o"), extent.div_ceil(lanes));
-            let start = Index::from(&tile) * lanes;
-            let rest =
-                if extent % lanes == 0 { lanes.into() } else { (extent - &start).lesser(lanes) };
-            let var = Var::below(&format!("{name}i"), rest);
-            let most = whole.most.div_ceil(lanes);
-            loops[depth] = Loop { var: tile, most, mode: Mode::Serial, ..whole.clone() };
-            loops.push(Loop { var: var.clone(), most: lanes.into(), mode, ..whole.clone() });
-            (whole.var, start + &var)
-        }))
+        let rows = split_inwards(loops, last, lanes, Mode::Unrolled);
+        Some([rows, split_inwards(loops, along, lanes, Mode::Vector)])
     }
 
     fn is_contiguous(&self, expr: &Expr, lane: &Var) -> bool {
         let step = |(id, index)| self.address(id, index).stride(lane).and_then(|s| s.as_constant());
         expr.loads().all(|load| matches!(step(load), Some(0 | 1)))
     }
+}
 
-    /// The prefetches of a stage, and the depth of the loop that they go in.
-    ///
-    /// The loops between the one that is fetched ahead and the reduction pass over one panel many
-    /// times. Each pass fetches the next share of the following panel.
-    pub(super) fn prefetches(
-        &self,
-        position: usize,
-        assignment: &Assignment,
-    ) -> Option<(usize, Vec<Nest>)> {
-        let (ahead, rate) = self.arrangement.stages[position].prefetch?;
-        let loops = &self.domains[&position].loops;
-        let innermost =
-            loops.iter().rposition(|l| !l.mode.is_expanded()).filter(|&depth| depth > ahead)?;
-        let factor = assignment.factor(Side::Right)?;
-        let Kind::Load(buffer, index) = factor.kind() else { return None };
-        let address = self.address(*buffer, index);
-        let (inside, tile) = (&loops[ahead + 1..=innermost], &loops[innermost + 1..]);
-        let (reading, passing): (Vec<_>, Vec<_>) =
-            inside.iter().partition(|l| address.mentions(&l.var));
-        let count =
-            |loops: &[&Loop]| loops.iter().fold(Index::from(0), |sum, l| sum * &l.most + &l.var);
-        let steps: Index = reading.iter().map(|l| &l.most).product();
-        let width: Index =
-            tile.iter().filter(|l| address.mentions(&l.var)).map(|l| &l.most).product();
-
-        let panel = address
-            .substitute(&|var| loops[ahead + 1..].iter().any(|l| l.var == *var).then(|| 0.into()));
-        let is_settled = |l: &Loop| !inside.iter().any(|other| l.var.extent().mentions(&other.var));
-        let passes: Index =
-            passing.iter().map(|l| if is_settled(l) { l.var.extent() } else { &l.most }).product();
-        let step = width.div_ceil(&passes).lesser(rate);
-        let next = panel + &steps * width + (count(&passing) * steps + count(&reading)) * &step;
-        // A single pass has no time to spare, and would only get in the processor's own way.
-        let first = next * (passes - 1).greater(0).lesser(1);
-        let line = CACHE_LINE as usize / self.dtype(*buffer).size();
-        let offsets = (0..step.numeric_range().1).step_by(line);
-        Some((innermost, offsets.map(|offset| Nest::Prefetch(*buffer, &first + offset)).collect()))
+/// Those of the loops `around` a factor that it depends on, or that bound one which it does.
+fn loops_of(factor: &Expr, around: Vec<Loop>) -> Vec<Loop> {
+    let mut loops: Vec<Loop> = Vec::new();
+    for candidate in around.into_iter().rev() {
+        let bounds_another = loops.iter().any(|l| l.var.extent().mentions(&candidate.var));
+        if bounds_another || factor.mentions(&candidate.var) {
+            loops.insert(0, Loop { reduces: false, cuts: Vec::new(), ..candidate });
+        }
     }
+    loops
+}
+
+/// Splits `size` iterations off the loop at `depth`, as a new innermost loop. Returns the old
+/// counter and its value.
+fn split_inwards(loops: &mut Vec<Loop>, depth: usize, size: i64, mode: Mode) -> (Var, Index) {
+    let whole = loops[depth].clone();
+    let (name, extent) = (whole.var.name(), whole.var.extent());
+    let tile = Var::below(&format!("{name}o"), extent.div_ceil(size));
+    let start = Index::from(&tile) * size;
+    let rest = if extent % size == 0 { size.into() } else { (extent - &start).lesser(size) };
+    let var = Var::below(&format!("{name}i"), rest);
+    let most = whole.most.div_ceil(size);
+    loops[depth] = Loop { var: tile, most, mode: Mode::Serial, ..whole.clone() };
+    loops.push(Loop { var: var.clone(), most: size.into(), mode, ..whole.clone() });
+    (whole.var, start + &var)
 }

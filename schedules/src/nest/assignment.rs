@@ -1,0 +1,135 @@
+//! A stage whose axes are replaced by its loops, and what can be told of its guards.
+
+use super::domain::Loop;
+use crate::Side;
+use tensor_ir::{Binary, BufferId, Expr, Index, Kind, Stage, Substitution, Var, simplify};
+
+/// A stage in terms of its loops.
+#[derive(Clone)]
+pub struct Assignment {
+    pub buffer: BufferId,
+    pub index: Vec<Index>,
+    pub lookups: Vec<(Var, Expr)>,
+    pub when: Vec<Index>,
+    /// Reads the reduction's result as `TOTAL`.
+    pub value: Expr,
+    pub reduction: Option<(Binary, Expr)>,
+}
+
+/// Stands for a reduction's result until its accumulator exists.
+const TOTAL: BufferId = BufferId(usize::MAX);
+
+impl Assignment {
+    pub fn new(stage: &Stage, mut loops: Substitution) -> Self {
+        let lookups = stage.lookups.iter().map(|(var, position)| {
+            let position = loops.apply(position);
+            (loops.renew_lookup(var), position)
+        });
+        let lookups = lookups.collect();
+        let (mut value, mut reduction) = (stage.value.clone(), None);
+        if let Some(total) = stage.value.reduction()
+            && let Kind::Reduce { op, term, .. } = total.kind()
+        {
+            value = value.replace(total, &Expr::load(TOTAL, total.dtype(), Vec::new()));
+            // A product stays one, so that either factor can still be packed.
+            let term = loops.apply(term);
+            let term = if term.factors().is_some() {
+                term.map_children(simplify)
+            } else {
+                simplify(&term)
+            };
+            reduction = Some((*op, term));
+        }
+        let (index, when) = (loops.indices(&stage.store), loops.indices(&stage.when));
+        let value = simplify(&loops.apply(&value));
+        Self { buffer: stage.buffer, index, lookups, when, value, reduction }
+    }
+
+    pub fn copy(buffer: BufferId, index: Vec<Index>, value: Expr) -> Self {
+        Self { buffer, index, lookups: Vec::new(), when: Vec::new(), value, reduction: None }
+    }
+
+    /// What is left to do once the reduction has come to `total`.
+    pub fn finished(&self, total: &Expr) -> Self {
+        let value = self.value.replace_loads(|id, _| (id == TOTAL).then(|| total.clone()));
+        Self { value, reduction: None, ..self.clone() }
+    }
+
+    pub fn factor(&self, side: Side) -> Option<Expr> {
+        Some(self.reduction.as_ref()?.1.factors()?[side as usize].clone())
+    }
+
+    pub fn set_factor(&mut self, side: Side, factor: Expr) {
+        if let Some((_, term)) = &mut self.reduction
+            && let Some(mut factors) = term.factors()
+        {
+            factors[side as usize] = &factor;
+            *term = term.with_factors(factors[0], factors[1]);
+        }
+    }
+
+    /// Whether vectors can hold what the assignment stores and accumulates along a loop.
+    pub fn fits_lanes(&self, lanes: &Loop) -> bool {
+        let narrow = |expr: &Expr| expr.dtype().bits() <= 32;
+        match &self.reduction {
+            Some((op, term)) if lanes.reduces => {
+                term.dtype().bits() == 32 && !matches!(op, Binary::And | Binary::Or | Binary::Xor)
+            }
+            reduction => {
+                let linear =
+                    |i: &Index| i.stride(&lanes.var).is_some_and(|s| s.as_constant().is_some());
+                narrow(reduction.as_ref().map_or(&self.value, |(_, term)| term))
+                    && self.when.iter().all(linear)
+                    && self.lookups.iter().all(|(_, position)| !position.mentions(&lanes.var))
+            }
+        }
+    }
+
+    /// The conditions of some guard that `varies` is false for, if there are any.
+    pub fn invariant_guard(&self, varies: &dyn Fn(&Var) -> bool) -> Option<Vec<Index>> {
+        let nodes = self.value.nodes();
+        let bound = |var: &Var| {
+            self.lookups.iter().any(|(own, _)| own == var)
+                || nodes.iter().any(|n| n.binders().contains(var))
+        };
+        let invariant = |i: &&Index| !i.any_var(&mut |var| varies(var) || bound(var));
+        let guards = nodes.iter().rev().filter(|node| matches!(node.kind(), Kind::Guard { .. }));
+        let conditions =
+            guards.map(|guard| guard.indices().iter().filter(invariant).cloned().collect());
+        conditions.into_iter().find(|inside: &Vec<_>| !inside.is_empty())
+    }
+
+    /// The assignment where `conditions` are known all to hold, or known not to.
+    pub fn given(&self, conditions: &[Index], hold: bool) -> Self {
+        let value = self.value.rewrite(|node| match node.kind() {
+            Kind::Guard { inside, then, otherwise } if hold => {
+                let open = inside.iter().filter(|i| !conditions.contains(i)).cloned();
+                Expr::guard(open, then.clone(), otherwise)
+            }
+            Kind::Guard { inside, otherwise, .. }
+                if conditions.iter().all(|i| inside.contains(i)) =>
+            {
+                otherwise.clone()
+            }
+            _ => node,
+        });
+        Self { value, ..self.clone() }
+    }
+}
+
+/// What `value` chooses between as `lane` grows, and the conditions, beyond `inside`, under which
+/// each is chosen for all of the lane's extent.
+pub fn parts<'e>(value: &'e Expr, lane: &Var, inside: Vec<Index>) -> Vec<(Vec<Index>, &'e Expr)> {
+    let is_even = |i: &Index| i.stride(lane).is_some_and(|step| step == 1 || step == -1);
+    match value.kind() {
+        Kind::Guard { inside: own, then, otherwise } if own.len() == 1 && is_even(&own[0]) => {
+            let sides = [(own[0].clone(), then), (-&own[0] - 1, otherwise)];
+            let side = |(holds, side): (Index, _)| {
+                let ends = [0.into(), lane.extent() - 1].map(|end| holds.with(lane, &end));
+                parts(side, lane, [&inside[..], &ends].concat())
+            };
+            sides.into_iter().flat_map(side).collect()
+        }
+        _ => vec![(inside, value)],
+    }
+}

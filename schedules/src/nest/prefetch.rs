@@ -1,0 +1,57 @@
+//! Fetching the next panel of a packed factor during this one.
+//!
+//! The loops between the one that is fetched ahead and the reduction pass over one panel many
+//! times. Each pass fetches the next share of the following panel.
+
+use super::assignment::Assignment;
+use super::domain::Loop;
+use super::{Builder, Nest};
+use crate::Side;
+use tensor_ir::{Index, Var};
+
+const CACHE_LINE: usize = 64;
+
+impl Builder<'_> {
+    /// The prefetches of a stage, and the depth of the loop that they go in.
+    pub(super) fn prefetches(
+        &self,
+        position: usize,
+        assignment: &Assignment,
+    ) -> Option<(usize, Vec<Nest>)> {
+        let (ahead, rate) = self.arrangement.stages[position].prefetch?;
+        let loops = &self.domains[&position].loops;
+        let innermost =
+            loops.iter().rposition(|l| !l.mode.is_expanded()).filter(|&depth| depth > ahead)?;
+        let factor = assignment.factor(Side::Right)?;
+        let (buffer, index) = factor.as_load()?;
+        let (serial, tile) = loops[ahead + 1..].split_at(innermost - ahead);
+        let (first, length) = share(&self.address(buffer, index), serial, tile, rate);
+        let line = CACHE_LINE / self.dtype(buffer).size();
+        let offsets = (0..length.numeric_range().1).step_by(line);
+        Some((innermost, offsets.map(|offset| Nest::Prefetch(buffer, &first + offset)).collect()))
+    }
+}
+
+/// Where the elements start that one iteration of the `serial` loops fetches, and how many there
+/// are. Those loops and the `tile` inside them read one panel at `address`.
+fn share(address: &Index, serial: &[Loop], tile: &[Loop], rate: i64) -> (Index, Index) {
+    let reads = |l: &&Loop| address.mentions(&l.var);
+    let (reading, passing): (Vec<_>, Vec<_>) = serial.iter().partition(reads);
+    let steps: Index = reading.iter().map(|l| &l.most).product();
+    let width: Index = tile.iter().filter(reads).map(|l| &l.most).product();
+    let is_settled = |l: &Loop| !serial.iter().any(|other| l.var.extent().mentions(&other.var));
+    let passes: Index =
+        passing.iter().map(|l| if is_settled(l) { l.var.extent() } else { &l.most }).product();
+    let length = width.div_ceil(&passes).lesser(rate);
+
+    let is_inside = |var: &Var| serial.iter().chain(tile).any(|l| l.var == *var);
+    let next_panel = address.substitute(&|var| is_inside(var).then(|| 0.into())) + &steps * width;
+    let first = next_panel + (iteration(&passing) * steps + iteration(&reading)) * &length;
+    // A single pass has no time to spare, and would only get in the processor's own way.
+    (first * (passes - 1).greater(0).lesser(1), length)
+}
+
+/// The counters of nested loops as one number.
+fn iteration(loops: &[&Loop]) -> Index {
+    loops.iter().fold(Index::from(0), |sum, l| sum * &l.most + &l.var)
+}
