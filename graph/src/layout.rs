@@ -3,10 +3,10 @@
 //! A contraction puts innermost the axis along which its weights vary, which for a convolution is
 //! channels-last. Other nodes follow their largest operand. Then readers have their say.
 
-use crate::graph::{Form, Graph, Op};
+use crate::graph::Graph;
 use crate::transpose::Lanes;
 use itertools::Itertools;
-use tensor_ir::{Buffer, BufferId, Expr, Index, Stage, Var};
+use tensor_ir::{Buffer, BufferId, Index, Stage, Var};
 
 /// `is_transformed` tells the convolutions that will work on their input with the channels in lanes.
 pub(crate) fn choose(graph: &mut Graph, is_transformed: &dyn Fn(&Graph, BufferId) -> bool) {
@@ -25,27 +25,19 @@ pub(crate) fn choose(graph: &mut Graph, is_transformed: &dyn Fn(&Graph, BufferId
                 graph[id].result.order = wanted;
             }
         }
-        needed.into_iter().for_each(|lanes| lanes.provide(graph, id, &exposed));
+        if let Some(lanes) = needed {
+            lanes.provide(graph, id, &exposed);
+        }
     }
-}
-
-fn is_constant(graph: &Graph, expr: &Expr) -> bool {
-    expr.loads().all(|(id, _)| graph[id].is_constant())
 }
 
 /// Makes the right factor of a contraction the one to vectorise along.
 fn put_weights_right(graph: &mut Graph, id: BufferId) {
-    let Some(mut stage) = graph[id].pure_stage().cloned() else { return };
-    let (Some([left, right]), Some(total)) = (stage.contraction(), stage.value.reduction()) else {
-        return;
-    };
-    let has_columns =
-        |a: &Expr, b: &Expr| stage.axes.iter().any(|axis| a.mentions(axis) && !b.mentions(axis));
-    let prefers_left = is_constant(graph, left) && !is_constant(graph, right);
-    if prefers_left && has_columns(left, right) {
-        let swapped = total.map_children(|term| term.with_factors(right, left));
-        stage.value = stage.value.replace(total, &swapped);
-        graph.redefine(id, Op::Compute(vec![stage], Form::General));
+    let Some(stage) = graph[id].pure_stage() else { return };
+    let Some([left, right]) = stage.contraction() else { return };
+    let has_columns = stage.axes.iter().any(|axis| left.mentions(axis) && !right.mentions(axis));
+    if has_columns && graph.reads_only_constants(left) && !graph.reads_only_constants(right) {
+        graph.set_stage(id, stage.with_factors(right, left));
     }
 }
 
@@ -60,7 +52,7 @@ fn lane_axis<'a>(graph: &Graph, stage: &'a Stage) -> Option<&'a Var> {
     let [left, right] = stage.contraction()?;
     let weighted = || stage.axes.iter().filter(|axis| right.mentions(axis));
     let column = weighted().rfind(|axis| !left.mentions(axis));
-    column.or_else(|| weighted().next().filter(|_| is_constant(graph, right)))
+    column.or_else(|| weighted().next().filter(|_| graph.reads_only_constants(right)))
 }
 
 fn natural_order<'a>(graph: &Graph, stage: &'a Stage) -> Vec<&'a Var> {
@@ -71,7 +63,7 @@ fn natural_order<'a>(graph: &Graph, stage: &'a Stage) -> Vec<&'a Var> {
     // Among operands of one size, a layout that was chosen counts for more than the default.
     let importance = |(id, _): &(BufferId, _)| {
         let Buffer { order, .. } = &graph[*id].result;
-        (!graph[*id].is_constant(), graph[*id].result.elements().estimate(), !order.is_sorted())
+        (!graph[*id].is_constant(), graph[*id].size(), !order.is_sorted())
     };
     let mut axes = stage.axes.iter().collect_vec();
     if let Some((id, index)) = stage.loads().max_by_key(importance) {
@@ -88,12 +80,8 @@ fn natural_order<'a>(graph: &Graph, stage: &'a Stage) -> Vec<&'a Var> {
 /// A better order for the node's readers, if there is one.
 fn wanted_order(graph: &Graph, id: BufferId, exposed: &[bool]) -> Option<Vec<usize>> {
     let buffer = &graph[id].result;
-    let readers = || graph.users(id).flat_map(|user| graph[user].stages());
-    let reads = || {
-        readers().flat_map(|stage| {
-            stage.loads().filter(|(read, _)| *read == id).map(move |(_, i)| (stage, i))
-        })
-    };
+    let reads =
+        || graph.readers(id).flat_map(|stage| stage.reads_of(id).map(move |index| (stage, index)));
     let (reader, index) = reads().next()?;
 
     // A window over each channel needs the channels in lanes. A map can transpose on the way,
@@ -101,7 +89,7 @@ fn wanted_order(graph: &Graph, id: BufferId, exposed: &[bool]) -> Option<Vec<usi
     if let Some(lanes) = lane_axis(graph, reader)
         && let Some(dim) = index.iter().position(|i| i.mentions(lanes))
         && !(exposed[reader.buffer.0] && index[dim].as_var().is_some())
-        && graph[id].pure_stage()?.value.reduction().is_none()
+        && !graph[id].pure_stage()?.reduces()
     {
         return Some(
             buffer.order.iter().copied().filter(|&other| other != dim).chain([dim]).collect(),
@@ -115,7 +103,7 @@ fn wanted_order(graph: &Graph, id: BufferId, exposed: &[bool]) -> Option<Vec<usi
     if before == 0 {
         return None;
     }
-    let axes = reader.axes.iter().chain(reader.reduced_axes()).collect_vec();
+    let axes = reader.all_axes().collect_vec();
     let last_axis = |i: &Index| axes.iter().rposition(|axis| i.mentions(axis));
     let order = (0..index.len()).sorted_by_key(|&dim| last_axis(&index[dim])).collect_vec();
     let keeps_lanes = order.last() == buffer.order.last();

@@ -13,7 +13,7 @@ pub(crate) fn split_reductions(graph: &mut Graph, machine: &Machine) {
     for id in graph.prune().into_iter().filter(|_| machine.threads > 1) {
         let is_long = |stage: &&Stage| stage.iterations().estimate() >= LEAST_TERMS;
         let single = graph[id].pure_stage().filter(|stage| stage.axes.is_empty());
-        let Some(mut stage) = single.filter(is_long).cloned() else { continue };
+        let Some(stage) = single.filter(is_long).cloned() else { continue };
         let Some(total) = stage.value.reduction() else { continue };
         let (Kind::Reduce { op, .. }, Some((part, value))) = (total.kind(), parts(graph, total))
         else {
@@ -24,15 +24,14 @@ pub(crate) fn split_reductions(graph: &mut Graph, machine: &Machine) {
         let first = Op::Compute(vec![Stage::pure(partial, &shape, at)], Form::General);
         graph.add(Node::new(&graph[id].labels[0], total.dtype(), &shape, first));
         let combined = Expr::reduce(*op, &shape, |r| Expr::load(partial, total.dtype(), r.into()));
-        stage.value = stage.value.replace(total, &combined);
-        graph.redefine(id, Op::Compute(vec![stage], Form::General));
+        graph.set_stage(id, stage.with_reduction(&combined));
     }
 }
 
 /// A variable that runs over consecutive parts of the memory that `total` reads, and each one's result.
 fn parts(graph: &Graph, total: &Expr) -> Option<(Var, Expr)> {
     let Kind::Reduce { op, axes, term } = total.kind() else { return None };
-    let (id, index) = term.loads().max_by_key(|(id, _)| graph[*id].result.elements().estimate())?;
+    let (id, index) = term.loads().max_by_key(|(id, _)| graph[*id].size())?;
     let address = graph[id].result.address(index);
     let long = axes.iter().filter(|axis| axis.extent().estimate() > 1);
     let outer = long.max_by_key(|axis| address.mean_stride(axis) as i64)?;

@@ -51,7 +51,7 @@ impl Lanes {
             |(dim, i): (usize, &Index)| Some((dim, i.as_var().filter(is_channel)?.clone()));
         let (dim, result) = index.iter().enumerate().rev().find_map(channel)?;
         let reads = stage.iterations().estimate().saturating_mul(samples.len() as i64);
-        let pays = reads >= graph[operand].result.elements().estimate() / COPIES_PER_LOOKUP;
+        let pays = reads >= graph[operand].size() / COPIES_PER_LOOKUP;
         (pays && samples.len() + stage.reduced_axes().len() > 1).then_some(Self {
             result,
             operand,
@@ -70,7 +70,7 @@ impl Lanes {
             Some(order) if exposed[id.0] => {
                 let inner = add_like(graph, id, order, stage);
                 let copy = copy_of(graph, inner, id);
-                graph.redefine(id, Op::Compute(vec![copy], Form::General));
+                graph.set_stage(id, copy);
             }
             Some(order) => graph[id].result.order = order,
             None => {}
@@ -107,7 +107,7 @@ fn put_innermost(
         |id, index: &[Index]| (id == operand).then(|| Expr::load(copy, dtype, index.into()));
     let mut stage = graph[reader].stages()[0].clone();
     stage.map_exprs(|expr| expr.replace_loads(moved));
-    graph.redefine(reader, Op::Compute(vec![stage], Form::General));
+    graph.set_stage(reader, stage);
 }
 
 /// What node `id` puts a border around, and the dimension of that which is the node's `dim`.

@@ -1,0 +1,45 @@
+//! Cuts a stage's outer loops into tasks for the threads.
+
+use super::{Axis, Sketch, div_ceil, iterations};
+use crate::Action;
+
+/// Enough for a thread that was held up to have its tasks taken over.
+const TASKS_PER_THREAD: i64 = 8;
+
+/// The operations on single elements below which a task is not worth handing out.
+pub const LEAST_TASK: i64 = 1 << 15;
+
+/// The operations beyond which a longer task saves nothing more.
+const MOST_TASK: i64 = 16 * LEAST_TASK;
+
+impl Sketch<'_> {
+    /// Makes tasks of the outermost of `axes`, given the `work` of one innermost iteration, and
+    /// returns the loops, outermost first.
+    pub fn share(&mut self, mut axes: Vec<Axis>, work: i64) -> Vec<Axis> {
+        let total = work.saturating_mul(iterations(&axes));
+        let grain =
+            (total / (TASKS_PER_THREAD * self.machine.threads as i64)).clamp(LEAST_TASK, MOST_TASK);
+        if total < 2 * LEAST_TASK && axes.iter().all(|axis| axis.fixed) {
+            return axes;
+        }
+        let work_from = |depth: usize| work.saturating_mul(iterations(&axes[depth..]));
+        let depth = (0..axes.len()).rfind(|&depth| work_from(depth) >= grain).unwrap_or(0);
+        let Some(last) = axes.get(depth).cloned() else { return axes };
+        let factor = div_ceil(grain, work_from(depth + 1));
+        if factor > 1 {
+            let (outer, inner) = self.split(
+                &last,
+                if last.fixed { self.balanced(last.typical, factor) } else { factor },
+            );
+            axes.splice(depth..=depth, [outer, inner]);
+        }
+        axes[..=depth].iter().for_each(|axis| self.mark(Action::Parallel, axis));
+        axes
+    }
+
+    /// A block size of about `size` that cuts `extent` into equal shares for the threads.
+    pub fn balanced(&self, extent: i64, size: i64) -> i64 {
+        let threads = self.machine.threads as i64;
+        div_ceil(extent, div_ceil(div_ceil(extent, size), threads) * threads)
+    }
+}
