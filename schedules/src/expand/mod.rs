@@ -2,8 +2,12 @@
 //! ones are left for later, and whatever their ranges decide is folded away.
 
 mod builder;
+mod guards;
 mod lanes;
 mod shuffles;
+mod store;
+mod values;
+mod vector;
 
 use crate::Phase;
 use crate::nest::{Nest, Root, Slot};

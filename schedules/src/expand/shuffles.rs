@@ -5,7 +5,7 @@
 //! beyond the first and last element that plain code would touch, or writes any other.
 
 use super::Expander;
-use super::lanes::{Memo, Vector, varying};
+use super::vector::{Memo, Vector, varying};
 use crate::nest::{Nest, Scope, Store};
 use itertools::Itertools;
 use tensor_ir::loops::{Access, Lanes, Op, Value};

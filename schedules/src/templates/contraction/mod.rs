@@ -11,7 +11,7 @@ use super::sketch::{Axis, Sketch, Usage, div_ceil, iterations};
 use super::{Block, Context};
 use crate::{Action, Side};
 use loops::{Loops, exclusive};
-use sharing::{LEAST_TASK, RowBlocks, Sharing};
+use sharing::{LEAST_PRODUCTS, RowBlocks, Sharing};
 use tensor_ir::{DType, Kernel, Role, Stage, Var};
 
 /// The rows from which a packed copy of activations pays for itself.
@@ -97,7 +97,7 @@ pub fn schedule(sketch: &mut Sketch, context: &Context) -> Option<Block> {
         [&loops.batch[..], &panels, &blocks.loops].concat()
     };
     let tasks = &outer[..outer.len() - if sharing.hosts { panels.len() } else { 0 }];
-    if context.shares && (work > LEAST_TASK || tasks.iter().any(|axis| !axis.fixed)) {
+    if context.shares && (work > LEAST_PRODUCTS || tasks.iter().any(|axis| !axis.fixed)) {
         tasks.iter().for_each(|axis| sketch.mark(Action::Parallel, axis));
     }
     sketch.reorder(&[&outer[..], &slabs, &loops.rows, &loops.depth, &tile].concat());

@@ -11,13 +11,13 @@ use crate::templates::sketch::{Axis, Sketch, Usage, div_ceil, iterations};
 use crate::{Shares, Side};
 
 /// The multiply-adds below which a task is not worth handing out.
-pub const LEAST_TASK: i64 = 1 << 16;
+pub const LEAST_PRODUCTS: i64 = 1 << 16;
 
 /// The rows over which a core takes as long to multiply one byte of weights as to fetch it twice.
 const ROWS_PER_BYTE: i64 = 8;
 
 /// Tasks for each thread where more cost no extra traffic, so that a late thread can be helped.
-const TASKS_PER_THREAD: i64 = 4;
+const BLOCKS_PER_THREAD: i64 = 4;
 
 pub struct Sharing {
     pub right: Right,
@@ -83,12 +83,12 @@ impl Sharing {
         let panels_apart = if self.hosts { 1 } else { panels };
         let row_work =
             iterations(&loops.depth).saturating_mul(loops.columns.typical) / panels_apart;
-        let least = div_ceil(LEAST_TASK, row_work);
+        let least = div_ceil(LEAST_PRODUCTS, row_work);
 
         // Each block reads the right factor again, from memory if that does not stay in cache.
         let streams = self.right_bytes > l2 / 2 || self.right == Right::Activations;
         let costly = self.slab.is_some() || self.right == Right::Codes || streams && self.by_rows;
-        let tasks = threads * if costly { 1 } else { TASKS_PER_THREAD };
+        let tasks = threads * if costly { 1 } else { BLOCKS_PER_THREAD };
         let count = div_ceil(tasks, batch.saturating_mul(panels_apart));
         let hiding = ROWS_PER_BYTE * self.element;
         let cached = (l2 / 3).saturating_mul(height) / self.left_bytes;
