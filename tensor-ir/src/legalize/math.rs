@@ -2,12 +2,12 @@
 //!
 //! Each is good to a few units in the last place, and follows C at zero, infinity and NaN. There
 //! are two limits: `exp` and `pow` give zero for results below 1.5 times the least normal number,
-//! since subnormal arithmetic is very slow; and `sin` and `cos` need the argument to tell quarter
+//! since subnormal arithmetic is very slow; and `sin` and `cos` of an `f64` need it to tell quarter
 //! turns apart (see [`sine`]).
 
 use super::coefficients as table;
 use crate::{DType, Expr};
-use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI, FRAC_PI_2, LN_2, LOG2_E};
+use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI, FRAC_PI_2, LN_2, LOG2_E, TAU};
 
 /// A polynomial for each precision. Its constant term is exactly one.
 pub(super) struct Series {
@@ -222,12 +222,35 @@ pub(super) fn erf(x: &Expr) -> Expr {
     x.abs().gt(1.0).select(&copy_sign(&large, x), small)
 }
 
+/// An `f32` angle, less its whole turns if it is too large to count quarter turns in.
+fn unwound(x: &Expr) -> Expr {
+    // The parts of 1 / 2 pi. Those that are too small for an `f32` are scaled by 2^64.
+    const PARTS: [f64; 3] = [0.15915493667125702, 6.4206382432985265e-9, 7.342738699078887e-17];
+    const SCALED_PARTS: [f64; 3] =
+        [2.801150367304217e-5, -6.35166398643694e-13, 1.1614150559585827e-20];
+    let is_large = x.abs().gt(4e6);
+    let large = is_large.select(x, 0.0);
+    let scaled = &large * 2f64.powi(-64);
+    let parts = PARTS
+        .map(|part| (&large, part))
+        .into_iter()
+        .chain(SCALED_PARTS.map(|part| (&scaled, part)));
+    let fraction = |turns: Expr| &turns - turns.round();
+    let turns = parts.fold(x.like(0.0), |turns, (x, part)| {
+        // The product and its rounding error are both exact, so their whole turns can be dropped.
+        let product = x * part;
+        let error = x.fma(part, -&product);
+        fraction(turns + (fraction(product) + fraction(error)))
+    });
+    is_large.select(&(turns * TAU), x)
+}
+
 /// The sine of `x` plus `ahead` quarter turns.
 ///
-/// It is accurate up to 4e6 in `f32` and 1e15 in `f64`. Further out, where neighbouring arguments
-/// are a good part of a turn apart, it only stays between -1 and 1.
+/// In `f64` it is accurate up to 1e15. Further out, where neighbouring arguments are a good part of
+/// a turn apart, it only stays between -1 and 1.
 pub(super) fn sine(x: &Expr, ahead: i64) -> Expr {
-    let precision = Precision::of(x);
+    let (precision, x) = (Precision::of(x), &if is_single(x) { unwound(x) } else { x.clone() });
     let (n, quadrant) = precision.nearest(x, FRAC_2_PI, ahead);
     let r = precision.quarter_turn.iter().fold(x.clone(), |r, part| n.fma(-part, r));
     let r = clamp(&r, -1.0, 1.0);

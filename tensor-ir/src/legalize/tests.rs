@@ -80,7 +80,9 @@ fn elementary_functions_are_accurate() {
             let found = evaluate(&function, &[x]);
             let reach = if dtype == F32 { 4e6 } else { 1e15 };
             if matches!(op, Sin | Cos) && x.to_f64().is_finite() && x.to_f64().abs() > reach {
+                let error = (found.to_f64() - x.unary(op).to_f64()).abs();
                 assert!(found.to_f64().abs() <= 1.0, "{op:?} of {x} gives {found}");
+                assert!(dtype == F64 || error < 2e-6, "{op:?} of {x} is off by {error}");
             } else {
                 assert_close(found, x.unary(op), tolerance, (op, x));
             }
