@@ -3,55 +3,65 @@
 //!
 //! Two or four elements of each factor share a 32-bit word, and the contraction sums over words.
 
+mod choice;
 mod factor;
 mod scale;
 
-use crate::graph::{Graph, Op};
-use crate::{Algorithms, Goal, winograd};
+use crate::Goal;
+use crate::graph::Graph;
+use choice::channel;
 use factor::{Factor, Packing, Words};
-use itertools::Itertools;
-use rustc_hash::{FxHashMap, FxHashSet};
-use tensor_ir::{Binary, BufferId, DType, Expr, Index, Stage, Var};
+use rustc_hash::FxHashMap;
+use tensor_ir::{Binary, BufferId, DType, Expr, Index, Stage, Substitution, Var};
 
-/// With fewer columns or channels than this, rounding costs what the multiplies would save.
-const LEAST_WIDTH: i64 = 24;
+/// The most floats that share a scale. The error of rounding them grows as the root of their number.
+const MOST_SCALED: i64 = 1024;
+
+/// The length of each piece but the last is a multiple of this, so that its words fill vectors.
+const PIECE_UNIT: i64 = 32;
 
 /// Returns whether anything changed.
 pub(crate) fn rewrite(graph: &mut Graph, goal: Goal) -> bool {
     // Contractions that read one tensor in the same way share its words.
     let mut made = FxHashMap::default();
-    let order = graph.prune();
-    let sensitive = sensitive(graph, &order);
-    for id in order.into_iter().filter(|_| goal.machine.has_dot(Binary::Dot2)) {
-        let goal = if sensitive.contains(&id) {
-            Goal { algorithms: Algorithms::Direct, ..goal }
-        } else {
-            goal
-        };
-        let stage = graph[id].pure_stage().filter(|_| !graph[id].is_constant());
-        let Some(stage) = stage else { continue };
-        let Some(channel) = channel(stage) else { continue };
-        let Some(op) = instruction(graph, id, stage, channel, goal) else {
-            continue;
-        };
-        let (stage, channel) = (stage.clone(), channel.clone());
+    for (id, op) in choice::chosen(graph, goal) {
         graph.label_as(id);
-        if let Some(total) = sum_over_words(graph, &stage, &channel, op, &mut made) {
-            graph.set_stage(id, stage.with_reduction(&total));
+        for id in pieces(graph, id).unwrap_or_else(|| vec![id]) {
+            let Some(stage) = graph[id].pure_stage().cloned() else { continue };
+            let Some(channel) = channel(&stage) else { continue };
+            if let Some(total) = sum_over_words(graph, &stage, channel, op, &mut made) {
+                graph.set_stage(id, stage.with_reduction(&total));
+            }
         }
     }
     !made.is_empty()
 }
 
-/// The nodes from which a size is worked out, or the input of an 8-bit product. Rounding to whole
-/// numbers would turn a small error in them into a large one.
-fn sensitive(graph: &Graph, order: &[BufferId]) -> FxHashSet<BufferId> {
-    let is_quantised =
-        |stage: &Stage| stage.contraction().is_some_and(|[left, _]| left.dtype().is_integer());
-    let rounds = |id: &BufferId| {
-        matches!(graph[*id].op, Op::Read { .. }) || graph[*id].stages().iter().any(is_quantised)
+/// Cuts a long sum of floats into a chain of nodes, of which each adds a piece to the one before.
+fn pieces(graph: &mut Graph, id: BufferId) -> Option<Vec<BufferId>> {
+    let stage = graph[id].pure_stage()?.clone();
+    let ([channel], [left, right]) = (stage.reduced_axes(), stage.factors()?) else { return None };
+    let depth = channel.extent().as_constant()?;
+    if depth <= MOST_SCALED || !left.dtype().is_float() {
+        return None;
+    }
+    let units = (depth - 1) / PIECE_UNIT + 1;
+    let length = ((units - 1) / ((depth - 1) / MOST_SCALED + 1) + 1) * PIECE_UNIT;
+    let piece = |start: i64| {
+        let term = Var::below(channel.name(), length.min(depth - start));
+        let mut moved = Substitution::of([(channel.clone(), Index::from(&term) + start)]);
+        Expr::reduce_over(Binary::Add, vec![term], moved.apply(&(left * right)))
     };
-    graph.needed_by(order.iter().copied().filter(rounds)).into_iter().collect()
+    let here: Vec<_> = stage.axes.iter().map(Index::from).collect();
+    let (mut total, mut nodes) = (piece(0), Vec::new());
+    for start in (length..depth).step_by(length as usize) {
+        let before = graph.tabulate(DType::F32, &stage.axes, &total);
+        total = piece(start) + before.at(&here);
+        nodes.push(before.id);
+    }
+    graph.set_stage(id, stage.with_reduction(&total));
+    nodes.push(id);
+    Some(nodes)
 }
 
 /// A contraction's sum by the dot product `op`, with words along `channel`.
@@ -77,43 +87,4 @@ fn sum_over_words(
         Some((a_unit, b_unit)) => total.cast(DType::F32) * b_unit * a_unit,
         None => total,
     })
-}
-
-/// The summed axis to make words along: the longest that is not a window's.
-fn channel(stage: &Stage) -> Option<&Var> {
-    let index = stage.factors()?[0].as_load().map_or(&[][..], |(_, index)| index);
-    let is_plain = |axis: &Var| index.iter().any(|i| i.as_var() == Some(axis));
-    stage.reduced_axes().iter().max_by_key(|axis| (is_plain(axis), axis.extent().estimate()))
-}
-
-/// The dot product that suits a stage, if any does.
-fn instruction(
-    graph: &Graph,
-    id: BufferId,
-    stage: &Stage,
-    channel: &Var,
-    goal: Goal,
-) -> Option<Binary> {
-    let [left, right] = stage.contraction()?;
-    let columns = stage.axes.iter().filter(|axis| right.mentions(axis) && !left.mentions(axis));
-    let width = columns.map(Var::extent).product::<Index>().estimate();
-    let stored = |factor: &Expr| factor.as_load().map(|(id, _)| graph[id].result.dtype);
-    match (stored(left), stored(right)) {
-        _ if width == 1 || channel.extent().estimate() == 1 => None,
-        (Some(DType::U8), Some(DType::I8)) if goal.machine.has_dot(Binary::Dot4) => {
-            Some(Binary::Dot4)
-        }
-        (Some(DType::U8 | DType::I8), Some(DType::U8 | DType::I8)) => Some(Binary::Dot2),
-        _ => {
-            let wide = width.min(channel.extent().estimate()) >= LEAST_WIDTH;
-            let allowed = goal.algorithms == Algorithms::I16
-                && left.dtype() == DType::F32
-                && right.loads().count() == 1;
-            let [results, depth] = [&stage.axes, stage.reduced_axes()]
-                .map(|axes| axes.iter().map(|axis| axis.extent().estimate()).format("x"));
-            let name = format_args!("i16 {depth} to {results}");
-            (allowed && goal.knobs.flag(name, wide && !winograd::suits(graph, id, goal)))
-                .then_some(Binary::Dot2)
-        }
-    }
 }
