@@ -113,18 +113,21 @@ def vit(path: Path, rng: np.random.Generator) -> list[Feed]:
     return [feed]
 
 
-def whisper_encoder(path: Path, rng: np.random.Generator) -> list[Feed]:
-    from transformers import WhisperFeatureExtractor, WhisperModel
+def whisper_encoder(name: str) -> Builder:
+    def build(path: Path, rng: np.random.Generator) -> list[Feed]:
+        from transformers import WhisperFeatureExtractor, WhisperModel
 
-    seconds = np.arange(30 * 16000) / 16000
-    pitch = 2 * np.pi * np.cumsum(140 + 40 * np.sin(3 * seconds)) / 16000
-    voice = sum(np.sin(harmonic * pitch) / harmonic for harmonic in range(1, 20))
-    sound = 0.1 * voice * np.sin(7 * seconds).clip(0) + 0.003 * rng.standard_normal(seconds.shape)
-    features = WhisperFeatureExtractor()(sound, sampling_rate=16000, return_tensors="np")
-    feed = {"input_features": features.input_features}
-    model = WhisperModel.from_pretrained("openai/whisper-tiny").encoder
-    export(first_output(model, list(feed)), feed, path)
-    return [feed]
+        seconds = np.arange(30 * 16000) / 16000
+        pitch = 2 * np.pi * np.cumsum(140 + 40 * np.sin(3 * seconds)) / 16000
+        voice = sum(np.sin(harmonic * pitch) / harmonic for harmonic in range(1, 20))
+        sound = 0.1 * voice * np.sin(7 * seconds).clip(0) + 0.003 * rng.standard_normal(seconds.shape)
+        features = WhisperFeatureExtractor()(sound, sampling_rate=16000, return_tensors="np")
+        feed = {"input_features": features.input_features}
+        model = WhisperModel.from_pretrained(name).encoder
+        export(first_output(model, list(feed)), feed, path)
+        return [feed]
+
+    return build
 
 
 def smollm2(path: Path, rng: np.random.Generator) -> list[Feed]:
@@ -194,7 +197,7 @@ SUITE: dict[str, Builder] = {
     "minilm_int8": minilm("onnx/model_quantized.onnx", [(1, 128)]),
     "distilbert": distilbert,
     "vit_base": vit,
-    "whisper_encoder": whisper_encoder,
+    "whisper_encoder": whisper_encoder("openai/whisper-tiny"),
     "smollm2": smollm2,
     "piper": piper,
 }
@@ -226,7 +229,7 @@ def write_data_sets(folder: Path, feeds: list[Feed]) -> None:
                 onnx.save_tensor(tensor, data / f"{role}_{position}.pb")
 
 
-def main(suite: dict[str, Builder]) -> None:
+def main(suite: dict[str, Builder], loose: dict[str, float]) -> None:
     if len(sys.argv) < 2:
         sys.exit(f"{__doc__}\nModels: {' '.join(suite)}")
     root = Path(sys.argv[1])
@@ -237,11 +240,11 @@ def main(suite: dict[str, Builder]) -> None:
         shutil.rmtree(staging, ignore_errors=True)
         staging.mkdir(parents=True)
         write_data_sets(staging, suite[name](staging / "model.onnx", np.random.default_rng(0)))
-        if name in LOOSE:
-            write_tolerance(staging, LOOSE[name])
+        if name in loose:
+            write_tolerance(staging, loose[name])
         staging.rename(root / name)
         print(name, flush=True)
 
 
 if __name__ == "__main__":
-    main(SUITE)
+    main(SUITE, LOOSE)

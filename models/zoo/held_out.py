@@ -1,4 +1,4 @@
-"""Write five models outside the suite, one of each kind, to check that its speed carries over.
+"""Write ten models outside the suite, two of each kind, to check that its speed carries over.
 
 python held_out.py OUT_DIR [NAME ...]
 """
@@ -6,7 +6,17 @@ python held_out.py OUT_DIR [NAME ...]
 from pathlib import Path
 
 import numpy as np
-from export import Builder, Feed, export, first_output, main, sentences, timm_model
+from export import (
+    LOOSE,
+    Builder,
+    Feed,
+    export,
+    first_output,
+    main,
+    sentences,
+    timm_model,
+    whisper_encoder,
+)
 
 
 def text_model(kind: str, name: str, length: int) -> Builder:
@@ -39,7 +49,12 @@ HELD_OUT: dict[str, Builder] = {
     "roberta": text_model("AutoModel", "FacebookAI/roberta-base", 96),
     "distilgpt2": text_model("AutoModelForCausalLM", "distilbert/distilgpt2", 48),
     "wav2vec2": wav2vec2,
+    "inception_v3": timm_model("inception_v3.tv_in1k"),
+    "mobilenetv3_small": timm_model("mobilenetv3_small_100.lamb_in1k"),
+    "e5_small": text_model("AutoModel", "intfloat/e5-small-v2", 200),
+    "gpt2": text_model("AutoModelForCausalLM", "openai-community/gpt2", 20),
+    "whisper_base": whisper_encoder("openai/whisper-base"),
 }
 
 if __name__ == "__main__":
-    main(HELD_OUT)
+    main(HELD_OUT, {"whisper_base": LOOSE["whisper_encoder"]})
