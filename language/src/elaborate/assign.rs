@@ -135,7 +135,7 @@ impl Elaborator<'_> {
         let closed = |axis| self.closed(axis, &exprs, Some((id, &stage.store)));
         let closed: Vec<_> = stage.axes.iter().map(closed).try_collect()?;
         stage.value = combined(&buffer, &stage, assignment.operator.as_deref(), &value)?;
-        let stage = close_axes(&stage, closed.into_iter().map(|axis| (axis, 0.into())).collect());
+        let stage = close_axes(&stage, closed.into_iter().map(|axis| (axis, 0.into())).collect())?;
         self.add_stage(ordered(summed(stage)), span, Part::Outside)
     }
 

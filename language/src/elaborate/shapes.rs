@@ -2,7 +2,7 @@
 //! internal function covers what its consumers read, and is shifted to start at zero.
 
 use super::array::replacing;
-use super::limits::check_index;
+use super::limits::{check_index, check_shift};
 use super::proof::{Side, has_exact_bounds, solve, whole_span};
 use super::{Draft, Elaborator, Function};
 use crate::diagnostic::{At, Result};
@@ -56,12 +56,14 @@ fn unguarded_loads<'e>(exprs: &[&'e Expr], axis: &Var) -> Vec<(BufferId, &'e [In
 }
 
 /// The stage over new `axes`, each of which starts where its old one has the value beside it.
-pub fn close_axes(stage: &Stage, axes: Vec<(Var, Index)>) -> Stage {
+pub fn close_axes(stage: &Stage, axes: Vec<(Var, Index)>) -> Result<Stage> {
     let changed = iter::zip(&stage.axes, &axes).filter(|(old, (new, _))| *old != new);
     let values = changed.map(|(old, (new, start))| (old.clone(), start + new)).collect_vec();
     if values.is_empty() {
-        return stage.clone();
+        return Ok(stage.clone());
     }
+    let indices = stage.exprs().flat_map(Expr::nodes).flat_map(Expr::indices);
+    indices.chain(&stage.when).chain(&stage.store).try_for_each(|i| check_shift(i, &values))?;
     let mut substitution = replacing(values);
     let mut closed = Stage {
         axes: axes.into_iter().map(|(axis, _)| axis).collect(),
@@ -70,7 +72,7 @@ pub fn close_axes(stage: &Stage, axes: Vec<(Var, Index)>) -> Stage {
         ..stage.clone()
     };
     closed.map_exprs(|expr| substitution.apply(expr));
-    closed
+    Ok(closed)
 }
 
 impl Elaborator<'_> {
@@ -132,8 +134,7 @@ impl Elaborator<'_> {
             let closed = closed.transpose().at(draft.span)?;
             region.push(closed.map(|axis| [0.into(), axis.extent() - 1]));
         }
-        cover(function, draft, &region);
-        Ok(())
+        cover(function, draft, &region)
     }
 
     /// Sizes the functions that are still open, and drops the stages that no output needs.
@@ -145,7 +146,7 @@ impl Elaborator<'_> {
         for mut draft in mem::take(&mut self.drafts).into_iter().rev() {
             let id = draft.stage.buffer.0;
             if is_live[id] {
-                cover(&mut self.functions[id], &mut draft, &regions[id]);
+                cover(&mut self.functions[id], &mut draft, &regions[id])?;
                 draft.stage.loads().for_each(|(read, _)| is_live[read.0] = true);
                 self.add_needs(&draft.stage, &mut regions).at(draft.span)?;
                 live.push(draft);
@@ -186,17 +187,18 @@ fn ended(axis: &Var, last: Option<&Index>) -> Result<Var> {
 }
 
 /// Closes the open dimensions of a function, and the axes of its definition, over `region`.
-fn cover(function: &mut Function, draft: &mut Draft, region: &Region) {
+fn cover(function: &mut Function, draft: &mut Draft, region: &Region) -> Result {
     if function.open.iter().all(Option::is_none) {
-        return;
+        return Ok(());
     }
     let axes = iter::zip(&draft.stage.axes, region).map(|(axis, bounds)| match bounds {
         Some([first, last]) => (Var::below(axis.name(), last - first + 1), first.clone()),
         None => (axis.clone(), 0.into()),
     });
-    draft.stage = close_axes(&draft.stage, axes.collect());
+    draft.stage = close_axes(&draft.stage, axes.collect()).at(draft.span)?;
     function.buffer.shape = draft.stage.axes.iter().map(|axis| axis.extent().clone()).collect();
     function.open.fill_with(|| None);
+    Ok(())
 }
 
 /// Counts each index from the start of its function's region.
