@@ -21,7 +21,6 @@ pub use tree::{Nest, Store};
 
 pub use storage::pitch;
 
-use crate::Side;
 use crate::arrange::{Arrangement, Mode, Place, TANGLED, arrange};
 use crate::{Error, Step};
 use assignment::Assignment;
@@ -206,20 +205,11 @@ impl Builder<'_> {
         if arranged.is_on_gpu {
             return self.on_gpu(position, assignment, producers);
         }
-        let mut fetched = None;
-        for &(side, place) in arranged.packs.iter().sorted_by_key(|(_, place)| place.is_some()) {
-            let is_again = place.is_some() && arranged.packs.contains(&(side, None));
-            if is_again && side == Side::Right {
-                fetched = Some(assignment.clone());
-            }
-            self.pack(position, side, place, is_again, &mut assignment);
-        }
+        let prefetches = self.pack_and_prefetch(position, &mut assignment);
         let with_copies =
             |(depth, nests)| self.with_copies(Place { stage: position, depth }, nests);
         let mut inserts: Vec<_> = producers.into_iter().enumerate().map(with_copies).collect();
-        if let Some((depth, fetches)) =
-            self.prefetches(position, fetched.as_ref().unwrap_or(&assignment))
-        {
+        if let Some((depth, fetches)) = prefetches {
             inserts[depth].extend(fetches);
         }
         let levels: Vec<_> = loops.into_iter().zip(inserts).collect();

@@ -3,7 +3,7 @@
 use super::assignment::Assignment;
 use super::domain::Loop;
 use super::statement::bare;
-use super::{Builder, Root, Scope, parallel_vars};
+use super::{Builder, Nest, Root, Scope, parallel_vars};
 use crate::Side;
 use crate::arrange::{Mode, Place};
 use itertools::Itertools;
@@ -16,6 +16,24 @@ const MOST_TRANSPOSED_COST: i64 = 8;
 const LEAST_TRANSPOSED_ONCE: i64 = 1 << 17;
 
 impl Builder<'_> {
+    /// Makes all of a stage's copies, the whole ones first, since a part may be copied from one.
+    /// Gives the [prefetches](Self::prefetches), which are of the right factor's first copy.
+    pub(super) fn pack_and_prefetch(
+        &mut self,
+        position: usize,
+        assignment: &mut Assignment,
+    ) -> Option<(usize, Vec<Nest>)> {
+        let (packs, mut prefetches) = (&self.arrangement.stages[position].packs, None);
+        for &(side, place) in packs.iter().sorted_by_key(|(_, place)| place.is_some()) {
+            let is_again = place.is_some() && packs.contains(&(side, None));
+            self.pack(position, side, place, is_again, assignment);
+            if side == Side::Right && !is_again {
+                prefetches = self.prefetches(position, assignment);
+            }
+        }
+        prefetches
+    }
+
     /// The loops around a stage's innermost work that lie inside `place`, outermost first.
     fn loops_inside(&self, position: usize, place: Option<Place>) -> Vec<Loop> {
         let mut loops = Vec::new();
@@ -33,7 +51,7 @@ impl Builder<'_> {
     /// Makes `assignment` read a factor from a new buffer, which has a dimension for each loop that
     /// the factor depends on, and arranges for that buffer to be filled at `place`. The buffer
     /// has the factor's narrowest type, unless it `widens` it.
-    pub(super) fn pack(
+    fn pack(
         &mut self,
         position: usize,
         side: Side,
