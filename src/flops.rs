@@ -2,17 +2,14 @@
 //! one for any other term or element. Work that a schedule repeats is counted once.
 
 use schedules::{Lowered, Phase};
-use tensor_ir::{Binary, Expr, Index, Kernel, Kind, Stage, Var};
+use tensor_ir::{Binary, Expr, Index, Kernel, Kind, Stage};
 
 pub fn of_stage(stage: &Stage) -> Index {
-    let iterations = |axes: &[Var]| axes.iter().map(Var::extent).product::<Index>();
-    iterations(&stage.axes)
-        * match stage.value.reduction().map(Expr::kind) {
-            Some(Kind::Reduce { op, axes, term }) => {
-                iterations(axes) * if *op == Binary::Add { (2 * products(term)).max(1) } else { 1 }
-            }
-            _ => 1.into(),
-        }
+    let each = match stage.value.reduction().map(Expr::kind) {
+        Some(Kind::Reduce { op: Binary::Add, term, .. }) => (2 * products(term)).max(1),
+        _ => 1,
+    };
+    stage.iterations() * each
 }
 
 fn products(term: &Expr) -> i64 {
