@@ -53,16 +53,11 @@ enum Form {
 }
 
 impl Emitted {
-    /// Compiles for a `machine`, which is either a processor or the `device`.
-    pub fn of(
-        kernel: &Kernel,
-        schedule: &Schedule,
-        machine: &Machine,
-        device: Option<Device>,
-    ) -> Result<Self, Fault> {
-        Self::from_loops(kernel, lower(kernel, schedule, machine)?, machine, device)
+    pub fn on_cpu(kernel: &Kernel, schedule: &Schedule, machine: &Machine) -> Result<Self, Fault> {
+        Self::from_loops(kernel, lower(kernel, schedule, machine)?, machine, None)
     }
 
+    /// Compiles for a `machine`, which is either a processor or the `device`.
     pub fn from_loops(
         kernel: &Kernel,
         lowered: Lowered,

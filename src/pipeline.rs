@@ -3,7 +3,7 @@
 use crate::Error;
 use crate::device::{CpuKernel, Placer};
 use crate::kernels::{Distinct, KernelId, deduplicate};
-use crate::phases::{self, Emitted};
+use crate::phases::{self, Emitted, Phased};
 use crate::records::{Notice, Records};
 use crate::source::Source;
 use backends::Code;
@@ -132,31 +132,44 @@ fn back(source: &Source, front: Front, setup: &Setup, pool: &Pool) -> Result<Pro
             model.evict(weights);
         }
     };
-    let (plan, schedules, on_cpu) = pool.install(|| {
-        let (phased, schedules, on_cpu): (_, _, Vec<Option<_>>) = match &setup.machine {
-            Some(machine) => {
-                setup.records.note_misses(&kernels, &knobs, machine);
-                let placer = setup.placer(&plan);
-                let emitted =
-                    each_scheduled(&kernels, machine, &setup.records, |distinct, schedule| {
-                        let (emitted, on_cpu) = match &placer {
-                            Some(placer) => placer.emit(distinct, &schedule)?,
-                            None => {
-                                (Emitted::of(&distinct.kernel, &schedule, machine, None)?, None)
-                            }
-                        };
-                        Ok((emitted, schedule, on_cpu))
-                    });
-                let (emitted, schedules, on_cpu) = multiunzip(emitted?);
-                (phases::load(&kernels, emitted)?, schedules, on_cpu)
-            }
-            None => (phases::interpreted(&kernels), Vec::new(), Vec::new()),
-        };
-        Ok::<_, Error>((fold_constants(phases::expand(plan, &phased), &evict)?, schedules, on_cpu))
-    })?;
-    let (executable, on_cpu) =
-        (Executable::new(plan, pool)?, on_cpu.into_iter().flatten().collect());
+    let Generated { phased, schedules, on_cpu } = match &setup.machine {
+        Some(machine) => {
+            setup.records.note_misses(&kernels, &knobs, machine);
+            pool.install(|| generate(&plan, &kernels, setup, machine))?
+        }
+        None => Generated { phased: phases::interpreted(&kernels), ..Generated::default() },
+    };
+    let plan = phases::expand(plan, &phased);
+    let plan = pool.install(|| fold_constants(plan, &evict))?;
+    let executable = Executable::new(plan, pool)?;
     Ok(Program { executable, watches_precision, kernels, schedules, on_cpu, knobs })
+}
+
+#[derive(Default)]
+struct Generated {
+    phased: Vec<Phased>,
+    schedules: Vec<Schedule>,
+    on_cpu: Vec<CpuKernel>,
+}
+
+/// Schedules, lowers, emits and loads each kernel.
+fn generate(
+    plan: &Plan<KernelId>,
+    kernels: &[Distinct],
+    setup: &Setup,
+    machine: &Machine,
+) -> Result<Generated, Error> {
+    let placer = setup.placer(plan);
+    let outcomes = each_scheduled(kernels, machine, &setup.records, |distinct, schedule| {
+        let (emitted, on_cpu) = match &placer {
+            Some(placer) => placer.emit(distinct, &schedule)?,
+            None => (Emitted::on_cpu(&distinct.kernel, &schedule, machine)?, None),
+        };
+        Ok((emitted, schedule, on_cpu))
+    });
+    let (emitted, schedules, on_cpu): (_, _, Vec<_>) = multiunzip(outcomes?);
+    let on_cpu = on_cpu.into_iter().flatten().collect();
+    Ok(Generated { phased: phases::load(kernels, emitted)?, schedules, on_cpu })
 }
 
 /// What a pass over one kernel can fail with.

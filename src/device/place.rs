@@ -91,7 +91,7 @@ impl<'a> Placer<'a> {
                 has_floats: has_floats(kernel),
             }),
         };
-        Ok((Emitted::of(kernel, &self.host_schedule(kernel), &self.host, None)?, left))
+        Ok((Emitted::on_cpu(kernel, &self.host_schedule(kernel), &self.host)?, left))
     }
 }
 
