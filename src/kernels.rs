@@ -1,14 +1,15 @@
 //! Finds the distinct kernels of a plan, so that the layers of a model are compiled once.
 
-use crate::pipeline::{Author, Fault};
+use crate::pipeline::Fault;
 use crate::records::stable_hash;
 use crate::{Error, KernelTime};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 use schedules::Schedule;
 use std::fmt;
+use std::sync::Arc;
 use tensor_ir::plan::Launch;
-use tensor_ir::{Kernel, Machine, Plan};
+use tensor_ir::{Kernel, Knobs, Machine, Plan};
 
 /// A position in the list of distinct kernels.
 #[derive(Clone, Copy)]
@@ -28,6 +29,10 @@ impl fmt::Display for KernelId {
     }
 }
 
+/// What an author has said of the one kernel in a plan. Of an ONNX model's kernels, nothing.
+#[derive(Clone, Default)]
+pub struct Author(pub Option<Arc<language::Program>>);
+
 #[derive(Clone)]
 pub struct Distinct {
     pub id: KernelId,
@@ -41,13 +46,18 @@ pub struct Distinct {
 }
 
 impl Distinct {
-    /// The schedule that it has without records.
+    /// The schedule that it has without records: the author's, or else the template's.
     pub fn default_schedule(&self, machine: &Machine) -> Schedule {
-        self.author.schedule(&self.kernel, machine)
+        let written = self.author.0.as_ref().and_then(|program| program.schedule(machine));
+        written.unwrap_or_else(|| schedules::template(&self.kernel, machine, &Knobs::default()))
     }
 
+    /// An error in the author's schedule points at its line, and any other names the kernel.
     pub fn blame(&self, cause: Fault) -> Error {
-        self.author.explain(Error::Kernel { label: self.label.clone(), cause })
+        match (&self.author.0, cause.downcast_ref()) {
+            (Some(program), Some(refusal)) => program.explain(refusal).into(),
+            _ => Error::Kernel { label: self.label.clone(), cause },
+        }
     }
 }
 

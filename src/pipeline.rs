@@ -2,7 +2,7 @@
 
 use crate::Error;
 use crate::device::{CpuKernel, Placer};
-use crate::kernels::{Distinct, KernelId, deduplicate};
+use crate::kernels::{Author, Distinct, KernelId, deduplicate};
 use crate::phases::{self, Emitted, Phased};
 use crate::records::{Notice, Records};
 use crate::source::Source;
@@ -15,8 +15,7 @@ use runtime::device::Device;
 use runtime::{Executable, Pool, fold_constants};
 use schedules::{Lowered, Schedule};
 use std::panic::{self, AssertUnwindSafe};
-use std::sync::Arc;
-use tensor_ir::{Kernel, Knob, Knobs, Machine, Plan};
+use tensor_ir::{Kernel, Knob, Machine, Plan};
 
 /// All that decides how a model is compiled.
 #[derive(Clone)]
@@ -54,30 +53,6 @@ pub struct Front {
     pub author: Author,
     /// The choices among algorithms that led to them.
     pub knobs: Vec<Knob>,
-}
-
-/// What an author has said of the one kernel in a plan. Of an ONNX model's kernels, nothing.
-#[derive(Clone, Default)]
-pub struct Author(Option<Arc<language::Program>>);
-
-impl Author {
-    /// The author's schedule, or else the template's.
-    pub fn schedule(&self, kernel: &Kernel, machine: &Machine) -> Schedule {
-        let written = self.0.as_ref().and_then(|program| program.schedule(machine));
-        written.unwrap_or_else(|| schedules::template(kernel, machine, &Knobs::default()))
-    }
-
-    /// Points an error in the author's schedule at its line.
-    pub fn explain(&self, error: Error) -> Error {
-        match (&self.0, &error) {
-            (Some(program), Error::Kernel { cause, .. })
-                if let Some(cause) = cause.downcast_ref() =>
-            {
-                program.explain(cause).into()
-            }
-            _ => error,
-        }
-    }
 }
 
 /// The front half: from either kind of source to kernels.

@@ -2,9 +2,9 @@
 
 use super::synthetic;
 use super::trial::{Habitat, Trial};
-use crate::kernels::{Distinct, KernelId};
+use crate::kernels::{Author, Distinct, KernelId};
 use crate::phases::{self, Emitted};
-use crate::pipeline::{Author, guarded, lower};
+use crate::pipeline::{guarded, lower};
 use crate::records::{Key, Settings};
 use crate::{DType, Device, Error, Tensor};
 use itertools::Itertools;
