@@ -2,7 +2,8 @@
 
 use crate::device::{Placer, Printed, Site};
 use crate::kernels::{Distinct, KernelId, deduplicate};
-use crate::pipeline::{Fault, Front, Setup, each_scheduled, emit, front, lower};
+use crate::pipeline::{Fault, Front, each_scheduled, emit, front, lower};
+use crate::setup::Setup;
 use crate::source::Source;
 use crate::{Error, Stage};
 use frontend::Bindings;

@@ -48,6 +48,7 @@ mod phases;
 mod pipeline;
 mod ports;
 pub mod records;
+mod setup;
 mod source;
 pub mod tuning;
 mod versions;

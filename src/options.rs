@@ -1,15 +1,11 @@
 //! What a user can choose, and how each choice is spelled.
 
-use crate::pipeline::Setup;
-use crate::{Error, Records, device};
-use graph::Algorithms;
+use crate::{Error, Records};
 use itertools::Itertools;
-use runtime::device::Interface;
 use std::collections::BTreeMap;
+use std::fmt;
 use std::num::NonZeroUsize;
 use std::str::FromStr;
-use std::{fmt, thread};
-use tensor_ir::{Isa, Machine};
 
 /// How to compile a model. The default suits most uses.
 #[derive(Clone, Debug, Default)]
@@ -25,69 +21,6 @@ pub struct Options {
     pub outputs: Vec<String>,
     /// What tuning has found. A record that does not apply is skipped, and leaves a notice there.
     pub records: Records,
-}
-
-impl Options {
-    pub(crate) fn threads(&self) -> NonZeroUsize {
-        self.threads.or_else(|| thread::available_parallelism().ok()).unwrap_or(NonZeroUsize::MIN)
-    }
-
-    /// For code that runs in this process.
-    pub(crate) fn setup(&self) -> Result<Setup, Error> {
-        let setup = self.cross_setup()?;
-        if setup.device.is_none()
-            && setup.machine.is_some_and(|machine| !machine.isa.is_available())
-        {
-            return Err(Error::UnavailableTarget(self.target));
-        }
-        Ok(setup)
-    }
-
-    /// For code that this processor need not be able to run.
-    pub(crate) fn cross_setup(&self) -> Result<Setup, Error> {
-        let Self { target, precision, .. } = *self;
-        let algorithms = match precision {
-            Precision::F32 => Algorithms::Fastest,
-            Precision::I16 if target.interface().is_none() => Algorithms::I16,
-            Precision::Tf32 | Precision::F16 | Precision::Bf16 if target == Target::Cuda => {
-                Algorithms::Fastest
-            }
-            _ => return Err(Error::UnavailablePrecision { precision, target }),
-        };
-        let (threads, records) = (self.threads().get(), self.records.clone());
-        let device = target.interface().map(Interface::open).transpose()?;
-        let gpu = device.map(|device| device::machine(device, target, precision)).transpose()?;
-        Ok(Setup {
-            machine: gpu.or(target.processor(threads)),
-            device,
-            threads,
-            algorithms,
-            records,
-        })
-    }
-}
-
-impl Target {
-    pub(crate) fn interface(self) -> Option<Interface> {
-        match self {
-            Self::Wgpu => Some(Interface::Wgpu),
-            Self::Cuda => Some(Interface::Cuda),
-            _ => None,
-        }
-    }
-
-    /// The processor to write code for, if it is one.
-    fn processor(self, threads: usize) -> Option<Machine> {
-        let isa = match self {
-            Self::Host => return Some(Machine::host(threads)),
-            Self::X86V3 => Isa::Avx2,
-            Self::X86V4 => Isa::Avx512,
-            Self::Aarch64 => Isa::Neon,
-            Self::Portable => Isa::Portable,
-            Self::Interpreter | Self::Wgpu | Self::Cuda => return None,
-        };
-        Some(Machine::host_with(isa, threads))
-    }
 }
 
 /// The instructions that a compiled model uses.

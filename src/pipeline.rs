@@ -1,44 +1,25 @@
 //! The passes, in order, from an ONNX model or a kernel's text to something that runs.
 
 use crate::Error;
-use crate::device::{CpuKernel, Placer};
+use crate::device::CpuKernel;
 use crate::kernels::{Author, Distinct, KernelId, deduplicate};
 use crate::phases::{self, Emitted, Phased};
 use crate::records::{Notice, Records};
+use crate::setup::Setup;
 use crate::source::Source;
 use backends::Code;
 use frontend::Bindings;
-use graph::{Algorithms, Graph};
+use graph::Graph;
 use itertools::multiunzip;
 use rayon::prelude::*;
-use runtime::device::Device;
 use runtime::{Executable, Pool, fold_constants};
 use schedules::{Lowered, Schedule};
 use std::panic::{self, AssertUnwindSafe};
 use tensor_ir::{Kernel, Knob, Machine, Plan};
 
-/// All that decides how a model is compiled.
-#[derive(Clone)]
-pub struct Setup {
-    /// Without one, kernels are left to the interpreter.
-    pub machine: Option<Machine>,
-    /// The GPU that the machine describes, if it is one.
-    pub device: Option<Device>,
-    /// On the host.
-    pub threads: usize,
-    pub algorithms: Algorithms,
-    pub records: Records,
-}
-
-impl Setup {
-    pub fn placer(&self, plan: &Plan<KernelId>) -> Option<Placer<'_>> {
-        Some(Placer::new(plan, self.device?, self.machine.as_ref()?, self.threads))
-    }
-}
-
 pub struct Program {
     pub executable: Executable,
-    /// Whether a run may have to be repeated with [`Algorithms::Direct`].
+    /// Whether a run may have to be repeated with [`graph::Algorithms::Direct`].
     pub watches_precision: bool,
     pub kernels: Vec<Distinct>,
     /// One for each kernel, unless they are interpreted.

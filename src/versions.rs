@@ -4,8 +4,9 @@
 //! run shows that what the importer assumed of the sizes is false, or meets values too large for a
 //! fast algorithm.
 
-use crate::pipeline::{Program, Setup};
+use crate::pipeline::Program;
 use crate::ports::{Argument, Inputs};
+use crate::setup::Setup;
 use crate::source::Source;
 use crate::{CpuKernel, DType, Device, Error, Model, Options, Tensor, pipeline};
 use frontend::Bindings;
@@ -14,7 +15,6 @@ use runtime::{Executable, Pool};
 use std::iter;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-
 use tensor_ir::plan::IMPRECISE;
 
 /// Each version has its own weights and arena, so few are kept.
@@ -34,7 +34,6 @@ impl Pins {
     fn hold_for(&self, arguments: &[impl Argument]) -> bool {
         let shaped =
             |shapes: &Vec<Vec<usize>>| iter::zip(shapes, arguments).all(|(a, b)| a == b.shape());
-
         self.shapes.as_ref().is_none_or(shaped)
             && self.values.iter().all(|(input, value)| arguments[*input].equals(value))
     }

@@ -22,7 +22,8 @@ pub use driver::identifier;
 
 use crate::kernels::{Distinct, deduplicate};
 use crate::phases::{self, Emitted, Phased};
-use crate::pipeline::{self, Front, Setup};
+use crate::pipeline::{self, Front};
+use crate::setup::Setup;
 use crate::{Error, Model, Options, Port, Precision, Target};
 use driver::{Interface, Version};
 use graph::Algorithms;

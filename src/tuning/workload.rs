@@ -3,9 +3,10 @@
 use super::Rig;
 use super::trial::Habitat;
 use crate::kernels::{Distinct, KernelId};
-use crate::pipeline::{self, Program, Setup};
+use crate::pipeline::{self, Program};
 use crate::ports::Inputs;
 use crate::records::{Key, Records, Subject};
+use crate::setup::Setup;
 use crate::versions::Versions;
 use crate::{Device, Error, KernelTime, Model, Options, Stage, Tensor, View};
 use frontend::Bindings;
