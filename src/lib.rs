@@ -31,6 +31,8 @@
 //! | use tuned schedules | [`Records`] |
 //!
 //! The crate has no default features. `wgpu` and `cuda` add the GPU targets of those names.
+//!
+//! Items that these pages hide serve Tilewright's tuner and command, and may change in any release.
 
 pub mod ahead;
 mod compiled;
@@ -47,9 +49,11 @@ mod options;
 mod phases;
 mod pipeline;
 mod ports;
+#[doc(hidden)]
 pub mod records;
 mod setup;
 mod source;
+#[doc(hidden)]
 pub mod tuning;
 mod versions;
 
@@ -61,7 +65,7 @@ pub use frontend::{Dim, Metadata, Port};
 pub use model::Model;
 pub use operators::Operators;
 pub use options::{Options, Precision, Stage, Target};
-pub use records::Records;
+pub use records::{Notice, Records};
 pub use runtime::KernelTime;
 pub use runtime::device::{Device, DeviceTensor};
 pub use tensor_ir::{DType, Element, Tensor, TensorError, View, ViewMut};

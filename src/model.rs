@@ -74,6 +74,7 @@ impl Model {
     }
 
     /// The inputs, with the values of some of the named [`sizes`](Self::sizes) filled in.
+    #[doc(hidden)]
     pub fn inputs_for(&self, sizes: &BTreeMap<String, usize>) -> Vec<Port> {
         match &*self.0 {
             Source::Onnx(model) => {

@@ -19,6 +19,7 @@ pub struct CpuKernel {
     pub label: String,
     pub reason: String,
     /// Whether any of its values is a float.
+    #[doc(hidden)]
     pub has_floats: bool,
 }
 

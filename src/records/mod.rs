@@ -67,16 +67,19 @@ impl Records {
     }
 
     /// The record that counts for `key`.
+    #[doc(hidden)]
     pub fn get(&self, key: &Key) -> Option<&Record> {
         self.standing.get(key)?.last()
     }
 
     /// What overrules the default for `key`.
+    #[doc(hidden)]
     pub fn choice(&self, key: &Key) -> Option<&Choice> {
         self.get(key)?.choice.as_ref()
     }
 
     /// The records that count and overrule a default, in the order of their keys.
+    #[doc(hidden)]
     pub fn choices(&self) -> impl Iterator<Item = (&Record, &Choice)> {
         self.standing.values().filter_map(|rivals| with_choice(rivals))
     }
@@ -87,6 +90,7 @@ impl Records {
     }
 
     /// Overrules what is known of `key`. Appending the result to a file has the same effect there.
+    #[doc(hidden)]
     pub fn overrule(&mut self, key: Key, label: &str, choice: Option<Choice>) -> &Record {
         let rivals = Arc::make_mut(&mut self.standing).entry(key.clone()).or_default();
         let replaces = rivals.drain(..).map(|record| record.id).collect_vec();

@@ -1,4 +1,6 @@
 //! Dense row-major tensors: owned, borrowed and mutably borrowed.
+//!
+//! The library's users see these types but not [`Scalar`], so the methods that need one are hidden.
 
 use crate::{DType, Scalar};
 use bytes::Bytes;
@@ -82,6 +84,7 @@ impl Tensor {
     }
 
     /// From values, each of which is converted to `dtype`.
+    #[doc(hidden)]
     pub fn from_scalars(
         dtype: DType,
         shape: &[usize],
@@ -114,6 +117,7 @@ impl Tensor {
     }
 
     /// Every element, widened to its register type.
+    #[doc(hidden)]
     pub fn scalars(&self) -> impl ExactSizeIterator<Item = Scalar> {
         self.view().scalars()
     }
@@ -160,6 +164,7 @@ impl<'a> View<'a> {
     }
 
     /// The element at this row-major position, widened to its register type.
+    #[doc(hidden)]
     pub fn scalar(self, position: usize) -> Scalar {
         let size = self.dtype.size();
         let mut bits = [0; 8];
@@ -167,6 +172,7 @@ impl<'a> View<'a> {
         Scalar::decode(self.dtype, u64::from_le_bytes(bits))
     }
 
+    #[doc(hidden)]
     pub fn scalars(self) -> impl ExactSizeIterator<Item = Scalar> {
         (0..self.data.len() / self.dtype.size()).map(move |position| self.scalar(position))
     }
