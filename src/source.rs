@@ -1,5 +1,6 @@
 //! What a model is made from: an ONNX file, or a kernel in Tilewright's own language.
 
+use crate::ports::Inputs;
 use crate::{Dim, Error, Port, Tensor};
 use frontend::Bindings;
 use language::{Program, Settings};
@@ -35,15 +36,14 @@ impl Authored {
         constants: BTreeMap<String, Tensor>,
     ) -> Result<Self, Error> {
         let program = Arc::new(source.elaborate(&settings)?);
-        let passed = program.inputs().into_iter().filter(|it| !constants.contains_key(&it.name));
-        let inputs = passed.map(|info| port(info, &BTreeMap::new())).collect();
+        let inputs = passed(&program, &constants, &BTreeMap::new());
         let outputs = program.outputs().into_iter().map(|it| port(it, &BTreeMap::new())).collect();
         Ok(Self { source, constants, settings, program, inputs, outputs })
     }
 
     /// The same kernel, with one input fewer.
     pub fn with_constant(&self, name: &str, value: Tensor) -> Result<Self, Error> {
-        let position = crate::ports::Inputs::new(self.inputs.clone()).position(name)?;
+        let position = Inputs::new(self.inputs.clone()).position(name)?;
         let (declared, mut settings) = (&self.inputs[position], self.settings.clone());
         for (dim, &size) in declared.dims.iter().flatten().zip(value.shape()) {
             if let Dim::Named(name) = dim {
@@ -54,7 +54,7 @@ impl Authored {
         if fixed.dims.iter().flatten().any(|dim| *dim == Dim::Unknown) {
             return Err(Error::OpenConstant(name.into()));
         }
-        crate::ports::Inputs::new(vec![fixed]).arrange(&[(name, value.view())])?;
+        Inputs::new(vec![fixed]).arrange(&[(name, value.view())])?;
         let mut constants = self.constants.clone();
         constants.insert(name.into(), value);
         Self::with(self.source.clone(), settings, constants)
@@ -67,9 +67,7 @@ impl Authored {
     }
 
     pub fn inputs_for(&self, sizes: &BTreeMap<String, usize>) -> Vec<Port> {
-        let inputs = self.program.inputs().into_iter();
-        let passed = inputs.filter(|info| !self.constants.contains_key(&info.name));
-        passed.map(|info| port(info, sizes)).collect()
+        passed(&self.program, &self.constants, sizes)
     }
 
     /// The program for the sizes and the outputs that `bindings` chooses.
@@ -81,6 +79,16 @@ impl Authored {
         let settings = Settings { sizes, outputs: bindings.outputs.clone() };
         Ok(Arc::new(self.source.elaborate(&settings)?))
     }
+}
+
+/// The inputs that a run must be given.
+fn passed(
+    program: &Program,
+    constants: &BTreeMap<String, Tensor>,
+    sizes: &BTreeMap<String, usize>,
+) -> Vec<Port> {
+    let inputs = program.inputs().into_iter().filter(|info| !constants.contains_key(&info.name));
+    inputs.map(|info| port(info, sizes)).collect()
 }
 
 fn port(
