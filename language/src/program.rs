@@ -108,10 +108,6 @@ impl Program {
         Check { shown: sizes.iter().map(|size| Index::from(&size.var)).collect(), holds, message }
     }
 
-    pub fn name(&self) -> &str {
-        &self.name
-    }
-
     pub fn kernel(&self) -> &Kernel {
         &self.kernel
     }

@@ -52,7 +52,7 @@ impl Feed {
         axes.filter_map(|(dim, &size)| Some((name_of(dim)?.clone(), size))).collect()
     }
 
-    pub fn get(&self, name: &str) -> Option<&Tensor> {
+    pub(crate) fn get(&self, name: &str) -> Option<&Tensor> {
         self.iter().find_map(|(own, tensor)| (own == name).then_some(tensor))
     }
 

@@ -34,7 +34,7 @@ pub struct SizeRange {
 
 impl Variant {
     /// Steps for when `size` is one, as in a decoder's step.
-    pub fn when_one(size: &Var, steps: Vec<Step>) -> Self {
+    pub(crate) fn when_one(size: &Var, steps: Vec<Step>) -> Self {
         Self { ranges: vec![SizeRange { size: size.name().into(), least: 1, most: 1 }], steps }
     }
 

@@ -109,7 +109,7 @@ impl MatrixInstruction {
     }
 
     /// An `F32` element of a factor, as the instruction sees it.
-    pub fn round(self, element: Scalar) -> Scalar {
+    pub(crate) fn round(self, element: Scalar) -> Scalar {
         match self {
             Self::F16 => element.cast(DType::F16),
             Self::BF16 => element.cast(DType::BF16),

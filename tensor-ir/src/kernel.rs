@@ -207,7 +207,7 @@ impl Stage {
     }
 
     /// The substitution that moves a pure stage's store to `index`.
-    pub fn placed_at(&self, index: &[Index]) -> Substitution {
+    fn placed_at(&self, index: &[Index]) -> Substitution {
         let pairs = self.store.iter().zip(index);
         Substitution::of(pairs.filter_map(|(axis, i)| Some((axis.as_var()?.clone(), i.clone()))))
     }

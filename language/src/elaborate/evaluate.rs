@@ -12,7 +12,7 @@ use std::{iter, mem};
 use tensor_ir::{Binary, DType, Expr, Index, Scalar, Var};
 
 /// How a reduction of this name combines its terms.
-pub fn reduction(name: &str) -> Option<(Binary, Domain)> {
+fn reduction(name: &str) -> Option<(Binary, Domain)> {
     Some(match name {
         "sum" => (Binary::Add, Domain::Numbers),
         "product" | "mul" => (Binary::Mul, Domain::Numbers),

@@ -7,7 +7,7 @@ use tensor_ir::{Atom, Expr, Index, Term, Var};
 
 pub const MOST_STAGES: usize = 512;
 /// Of a buffer, a stage or a reduction.
-pub const MOST_AXES: usize = 12;
+const MOST_AXES: usize = 12;
 pub const MOST_SIZES: usize = 64;
 /// Within one expression, where a name is found by going through them all.
 pub const MOST_LOCALS: usize = 4096;

@@ -35,7 +35,7 @@ pub struct Shares {
 
 impl Shares {
     /// The iterations in each share of `extent`.
-    pub fn length(self, extent: &Index) -> Index {
+    pub(crate) fn length(self, extent: &Index) -> Index {
         let count =
             (extent.div_ceil(self.most * self.among) * self.among).lesser(extent / self.least);
         extent.div_ceil(count.greater(1)).greater(1).lesser(self.most)

@@ -206,7 +206,7 @@ impl Expr {
     }
 
     /// Whether there is a [voucher](Self::vouch_for) in this expression.
-    pub fn can_be_imprecise(&self) -> bool {
+    pub(crate) fn can_be_imprecise(&self) -> bool {
         self.nodes().iter().any(|node| node.as_constant() == Some(IMPRECISE.into()))
     }
 

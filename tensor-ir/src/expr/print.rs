@@ -10,7 +10,7 @@ use std::fmt;
 
 impl Expr {
     /// The expression as text, with buffers called what `name` says.
-    pub fn text(&self, name: &dyn Fn(BufferId) -> String) -> String {
+    pub(crate) fn text(&self, name: &dyn Fn(BufferId) -> String) -> String {
         let nodes = self.nodes();
         let uses = nodes.iter().flat_map(|node| node.children()).map(Self::id).counts();
         let mut texts = FxHashMap::<usize, String>::default();

@@ -35,7 +35,7 @@ impl SubgroupOp {
 
 impl Stmt {
     /// Whether this statement, or one within it, satisfies `test`.
-    pub fn holds(&self, test: &dyn Fn(&Self) -> bool) -> bool {
+    pub(crate) fn holds(&self, test: &dyn Fn(&Self) -> bool) -> bool {
         let any = |block: &[Self]| block.iter().any(|stmt| stmt.holds(test));
         match self {
             _ if test(self) => true,
