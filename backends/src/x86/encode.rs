@@ -140,7 +140,6 @@ impl<'a> Writer<'a> {
         }
         self.write(Instruction::with2(Opcode::Mov_r64_rm64, RAX, RSP)?)?;
         self.write(Instruction::with2(Opcode::And_rm64_imm8, RSP, -64)?)?;
-        self.write(Instruction::with2(Opcode::Mov_rm64_r64, stack(0, -8), RAX)?)?;
         // Each page is touched on the way down, so that no guard page is stepped over.
         for done in (0..self.frame).step_by(PAGE) {
             let step = (self.frame - done).min(PAGE);
@@ -149,7 +148,8 @@ impl<'a> Writer<'a> {
                 self.write(Instruction::with2(Opcode::Test_rm64_r64, stack(0, 0), RAX)?)?;
             }
         }
-        Ok(())
+        // Only now, since Windows has no red zone: it may overwrite what is below the stack pointer.
+        self.write(Instruction::with2(Opcode::Mov_rm64_r64, stack(self.frame, -8), RAX)?)
     }
 
     fn epilogue(&mut self, status: u32) -> Result<(), Error> {

@@ -110,3 +110,9 @@ fn a_polynomial_takes_its_coefficients_from_memory() {
         assert_eq!(hot.len(), 5 + 3 + 3, "two loads, a store and the loop itself: {hot:#?}");
     }
 }
+
+#[test]
+fn a_tile_that_spills_keeps_nothing_below_the_stack_pointer() {
+    let listing = matmul(Machine::new(Isa::Avx2, 1), 4, None).emit().disassembly();
+    assert!(listing.contains("[rsp+") && !listing.contains("[rsp-"), "{listing}");
+}
