@@ -3,6 +3,7 @@
 
 use crate::{Code, Error};
 use memmap2::{Mmap, MmapMut};
+use std::io;
 use tensor_ir::loops::Entry;
 
 /// Functions loaded side by side into one mapping.
@@ -24,7 +25,13 @@ impl Module {
         for (code, &offset) in functions.iter().zip(&offsets) {
             pages[offset..][..code.bytes.len()].copy_from_slice(&code.bytes);
         }
-        Ok(Self { pages: pages.make_exec()?, offsets })
+        let pages = pages.make_exec()?;
+        // Only on x86 do a core's instruction fetches see what has been stored, without being told.
+        // SAFETY: the range is the whole of a mapping.
+        unsafe { jit_icache_coherence::clear_cache(pages.as_ptr().cast(), pages.len()) }
+            .and_then(|()| jit_icache_coherence::pipeline_flush_mt())
+            .map_err(|error| io::Error::other(error.to_string()))?;
+        Ok(Self { pages, offsets })
     }
 
     /// The `n`th of the loaded functions. It may be called only while this module lives.
