@@ -11,8 +11,15 @@ use tensor_ir::plan::TensorId;
 /// The characters of a name that go into an identifier.
 const MOST_CHARACTERS: usize = 64;
 
+/// MinGW's linker takes ELF files, and the program would then look for arguments in other registers.
+const CONVENTION: &str = r#"#if defined(_WIN32) || defined(__CYGWIN__) || defined(__APPLE__) || defined(__ILP32__)
+#error "this model's object is for 64-bit ELF systems: compile the model to C instead"
+#endif
+
+"#;
+
 pub fn header(interface: &Interface, program: &Program, weights_bytes: usize) -> String {
-    let Interface { name, inputs, outputs, processor, embeds_weights } = interface;
+    let Interface { name, inputs, outputs, processor, embeds_weights, is_object } = interface;
     let inputs = positions(&format!("{name}_input"), inputs, program.inputs(), program);
     let outputs = positions(&format!("{name}_output"), outputs, &program.outputs, program);
     let weights = match embeds_weights {
@@ -22,10 +29,11 @@ pub fn header(interface: &Interface, program: &Program, weights_bytes: usize) ->
              // {weights_bytes} bytes at a multiple of 64, which must stay there while the context is used."
         ),
     };
+    let convention = if *is_object { CONVENTION } else { "" };
     format!(
         "// A model for {processor}, written by Tilewright.
 
-{}
+{convention}{}
 #ifndef TILEWRIGHT_MODEL_{name}
 #define TILEWRIGHT_MODEL_{name}
 

@@ -54,6 +54,8 @@ pub struct Interface {
     /// What the kernels need of a processor, in words.
     pub processor: String,
     pub embeds_weights: bool,
+    /// Whether the code is an object, whose calling convention is not the C compiler's to choose.
+    pub is_object: bool,
 }
 
 /// A folded plan, and the function that the target runs in place of each routine.

@@ -76,6 +76,8 @@ pub enum Refusal {
     Name(String),
     #[error("target {0} has no object files; choose x86-64-v3, x86-64-v4 or aarch64, or write C")]
     NoObjects(Target),
+    #[error("objects are ELF, which this system does not link; write C, or name another target")]
+    NotElf,
     #[error("C serves every processor, so it cannot be for target {0}")]
     NoSource(Target),
     #[error("precision {0} is itself a fast algorithm, so it cannot be direct")]
@@ -120,6 +122,9 @@ fn setup(options: &Options, settings: &Settings) -> Result<(Setup, Machine), Err
     let machine = match (settings.form, options.target, setup.machine) {
         (Form::C, Target::Host | Target::Portable, _) => Machine::new(Isa::Scalar, threads),
         (Form::C, target, _) => return Err(Refusal::NoSource(target).into()),
+        (_, Target::Host, _) if cfg!(any(windows, target_vendor = "apple")) => {
+            return Err(Refusal::NotElf.into());
+        }
         (_, Target::Host, _) if Isa::Neon.is_available() => Machine::new(Isa::Neon, threads),
         (_, Target::Host, Some(machine)) if machine.isa.is_x86() => machine,
         // Code for a named target does not depend on the processor that compiles it.
@@ -140,7 +145,7 @@ fn setup(options: &Options, settings: &Settings) -> Result<(Setup, Machine), Err
 fn interface(
     model: &Model,
     options: &Options,
-    Settings { name, weights_file, .. }: &Settings,
+    Settings { name, form, weights_file, .. }: &Settings,
     machine: &Machine,
 ) -> Result<Interface, Refusal> {
     let is_plain = |c: char| c.is_ascii_alphanumeric() || c == '_';
@@ -164,6 +169,7 @@ fn interface(
         },
         processor: processor.into(),
         embeds_weights: !weights_file,
+        is_object: *form == Form::Object,
     })
 }
 

@@ -23,6 +23,18 @@ fn the_output_names_the_files_and_the_symbols() {
 }
 
 #[test]
+fn only_an_object_is_tied_to_a_calling_convention() {
+    let shell = Shell::new();
+    shell.exits(0, &format!("compile {PRODUCT} -o a.o --target x86-64-v3"));
+    shell.exits(0, &format!("compile {PRODUCT} -o b.c"));
+    let refuses_windows = |name| fs::read_to_string(shell.path(name)).unwrap().contains("_WIN32");
+    assert!(refuses_windows("a.h") && !refuses_windows("b.h"));
+    if cfg!(any(windows, target_vendor = "apple")) {
+        shell.says(1, &format!("compile {PRODUCT} -o c.o"), &["objects are ELF"]);
+    }
+}
+
+#[test]
 fn a_refusal_says_why_and_leaves_no_file() {
     let shell = Shell::new();
     shell.says(1, "compile op:topk,m=4,n=9,k=2 -o a.c", &["TopK has no ahead-of-time form"]);
