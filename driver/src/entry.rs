@@ -1,9 +1,12 @@
 //! The two functions that a C program calls, and the procedure of each plan. They check all that the
 //! caller hands over.
 
-use crate::abi::{INIT, MOST_THREADS, POINTER, RUN, Status, context, tensor, type_code};
+use crate::abi::{
+    INIT, MESSAGE_BYTES, MOST_THREADS, POINTER, RUN, Status, context, tensor, type_code,
+};
+use crate::launch::PAGE;
 use crate::memory::{ALIGNMENT, Destination, HOLDS, View, require_alignment, state};
-use crate::report::{NUMBERS, Reporter, shown};
+use crate::report::{BYTE, NUMBERS, Reporter, shown};
 use crate::sizes::Sizes;
 use crate::walk::{Placed, Run, Walk};
 use crate::weights::{FINGERPRINT, fingerprint};
@@ -115,7 +118,8 @@ fn reporter(w: &mut Writer, context: &Index) -> Reporter {
     Reporter { context: context.clone() }
 }
 
-pub fn init(w: &mut Writer, interface: &Interface, bytes: usize, fingerprint: i64) {
+/// Of the weights' `bytes`, the first `usual` serve every run that does not fall back.
+pub fn init(w: &mut Writer, interface: &Interface, [usual, bytes]: [usize; 2], fingerprint: i64) {
     w.procedure("init", &INIT, true, |w, parameters| {
         let [context, file, length] = parameters else { unreachable!() };
         let reporter = reporter(w, context);
@@ -131,13 +135,26 @@ pub fn init(w: &mut Writer, interface: &Interface, bytes: usize, fingerprint: i6
             check_weights(w, &reporter, (file, length), bytes as i64, fingerprint);
             file.clone()
         };
+        bring_in(w, context, &weights, usual as i64);
         w.store_as(POINTER, context + context::WEIGHTS, weights);
         w.store(context + context::MODEL, identity(interface, fingerprint));
         Status::Ok.into()
     });
 }
 
-/// Reads only the start of the file, so that a mapped one is paged in when it is needed.
+/// Reads a byte of each page. Kernels prefetch their weights, and a prefetch does not map a page
+/// that is absent, but searches the page tables in vain each time.
+fn bring_in(w: &mut Writer, context: &Index, weights: &Index, bytes: i64) {
+    // Compilers drop a load that leads nowhere, so the sum goes behind the end of the empty message.
+    let sum = context + context::MESSAGE + (MESSAGE_BYTES as i64 - 8);
+    w.store(&sum, 0);
+    w.repeat((bytes + PAGE - 1) / PAGE, |w, page| {
+        let more = w.load(&sum) + w.load_as(BYTE, weights + page * PAGE);
+        w.store(&sum, more);
+    });
+}
+
+/// Looks only at the start of the file, so that a mapped one's fallback weights stay on disk.
 fn check_weights(
     w: &mut Writer,
     reporter: &Reporter,

@@ -12,7 +12,7 @@ use tensor_ir::loops::Action;
 use tensor_ir::plan::IMPRECISE;
 
 /// Hardware prefetchers stay within a page, so threads that keep a page apart do not interfere.
-const PAGE: i64 = 4096;
+pub const PAGE: i64 = 4096;
 
 /// A fault is a task, a position and an extent.
 const RECORD_BYTES: i64 = 24;

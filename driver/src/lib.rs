@@ -123,13 +123,14 @@ pub fn lower(
 ) -> Result<Driver, Error> {
     let mut w = Writer::new(&interface.name);
     let first_plan = entry::plan(&mut w, "plan", interface, first);
+    let usual = w.weights.size();
     let fallback = fallback.map(|version| entry::plan(&mut w, "fallback", interface, version));
     let (weights, fingerprint) = std::mem::take(&mut w.weights).finish();
     let bytes = weights.len();
     if interface.embeds_weights && bytes > MOST_EMBEDDED {
         return Err(Error::Embedding(bytes));
     }
-    entry::init(&mut w, interface, bytes, fingerprint);
+    entry::init(&mut w, interface, [usual, bytes], fingerprint);
     entry::run(&mut w, interface, fingerprint, first_plan, fallback);
     let (mut unit, header) = (w.unit, header::header(interface, &first.program, bytes));
     if !interface.embeds_weights {

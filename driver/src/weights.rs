@@ -34,6 +34,11 @@ impl Weights {
         *offset as i64
     }
 
+    /// The bytes so far.
+    pub fn size(&self) -> usize {
+        self.bytes.len()
+    }
+
     /// The bytes, and the fingerprint that is among them.
     pub fn finish(mut self) -> (Vec<u8>, i64) {
         let fingerprint = fingerprint(&self.bytes);
