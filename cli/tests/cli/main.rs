@@ -12,3 +12,5 @@ mod kernels;
 mod listings;
 mod shell;
 mod tuning;
+#[cfg(unix)]
+mod writing;
