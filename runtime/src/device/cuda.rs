@@ -59,13 +59,20 @@ pub fn find() -> Found {
     let mut version = 0;
     // SAFETY: it writes one integer, and needs no initialised driver.
     _ = unsafe { sys::cuDriverGetVersion(&mut version) };
+    let (major, minor) = (version / 1000, version % 1000 / 10);
     if version < OLDEST_DRIVER {
-        let (major, minor) = (version / 1000, version % 1000 / 10);
         return Err(format!("NVIDIA's driver is for CUDA {major}.{minor}, and 12.8 is needed"));
     }
     let found =
         first_gpu().map_err(|failure| format!("there is no NVIDIA GPU to use: {failure}"))?;
-    nvrtc::check_presence().map(|()| (Box::new(found.0) as _, found.1))
+    // A driver takes machine code from a later compiler only within one major version.
+    match nvrtc::check_presence()? {
+        compiler if compiler > major => Err(format!(
+            "NVRTC is of version {compiler}, but NVIDIA's driver is for CUDA {major}.{minor}; \
+             update the driver, or use NVRTC {major} instead"
+        )),
+        _ => Ok((Box::new(found.0), found.1)),
+    }
 }
 
 fn first_gpu() -> Outcome<(Cuda, Properties)> {

@@ -18,7 +18,8 @@ struct Program(sys::nvrtcProgram);
 const OLDEST: (i32, i32) = (11, 1);
 
 /// Fails unless the library can be loaded, and has all that is called here. Any call would panic then.
-pub fn check_presence() -> Result<(), String> {
+/// Gives its major version.
+pub fn check_presence() -> Result<i32, String> {
     static VERSION: OnceLock<Option<(i32, i32)>> = OnceLock::new();
     let version = || {
         let (mut major, mut minor) = (0, 0);
@@ -30,7 +31,7 @@ pub fn check_presence() -> Result<(), String> {
         Some((major, minor)) if (major, minor) < OLDEST => {
             Err(format!("NVRTC is of version {major}.{minor}, and 11.1 is needed"))
         }
-        Some(_) => Ok(()),
+        Some((major, _)) => Ok(major),
         None => {
             Err("NVRTC (libnvrtc) is not on the library path; it comes with the CUDA toolkit, \
                      and with PyPI's nvidia-cuda-nvrtc"
