@@ -31,6 +31,9 @@ struct Owned<T: Copy> {
     destroy: unsafe fn(T) -> Result<(), DriverError>,
 }
 
+/// Gives the thread back the context that it had, by which other libraries know their current GPU.
+struct Entered(sys::CUcontext);
+
 struct Kernel {
     _module: Owned<sys::CUmodule>,
     function: sys::CUfunction,
@@ -115,10 +118,19 @@ impl From<DriverError> for Failure {
 
 impl<T: Copy> Drop for Owned<T> {
     fn drop(&mut self) {
-        if self.cuda.process == process::id() && self.cuda.enter().is_ok() {
+        if self.cuda.process == process::id()
+            && let Ok(_entered) = self.cuda.enter()
+        {
             // SAFETY: once the stream is idle, nothing uses the object any more.
             _ = unsafe { result::stream::synchronize(STREAM).and((self.destroy)(self.raw)) };
         }
+    }
+}
+
+impl Drop for Entered {
+    fn drop(&mut self) {
+        // SAFETY: it is null, or has been current in this thread until just now.
+        _ = unsafe { result::ctx::set_current(self.0) };
     }
 }
 
@@ -139,7 +151,12 @@ fn with_arguments<T>(
 }
 
 impl Cuda {
-    fn enter(&self) -> Outcome {
+    fn enter(&self) -> Outcome<Entered> {
+        let before = Entered(result::ctx::get_current()?.unwrap_or(ptr::null_mut()));
+        self.make_current().map(|()| before)
+    }
+
+    fn make_current(&self) -> Outcome {
         // SAFETY: the context is never released.
         Ok(unsafe { result::ctx::set_current(self.context) }?)
     }
@@ -154,7 +171,7 @@ impl Cuda {
         steps: usize,
         mut step: impl FnMut(usize) -> Outcome,
     ) -> Outcome<Vec<Duration>> {
-        self.enter()?;
+        let _entered = self.enter()?;
         let event = |_| result::event::create(sys::CUevent_flags::CU_EVENT_DEFAULT);
         let events = (0..=steps).map(event).map_ok(|raw| self.own(raw, result::event::destroy));
         let events: Vec<_> = events.try_collect()?;
@@ -178,7 +195,7 @@ impl Api for Cuda {
         let code = nvrtc::compile(&source.text, self.capability, &[]).map_err(Failure::Other)?;
         let entry =
             CString::new(&*source.entry).map_err(|error| Failure::Other(error.to_string()))?;
-        self.enter()?;
+        let _entered = self.enter()?;
         // SAFETY: the image is a whole cubin, and the kernel keeps its module.
         unsafe {
             let module = result::module::load_data(code.cubin.as_ptr().cast())?;
@@ -190,25 +207,25 @@ impl Api for Cuda {
     }
 
     fn allocate(&self, bytes: usize) -> Outcome<Handle> {
-        self.enter()?;
+        let _entered = self.enter()?;
         // SAFETY: the memory is written before it is read.
         Ok(Handle::new(self.own(unsafe { result::malloc_sync(bytes) }?, result::free_sync)))
     }
 
     fn upload(&self, from: &[u8], to: &Handle) -> Outcome {
-        self.enter()?;
+        let _entered = self.enter()?;
         // SAFETY: the buffer is large enough, and the driver has done with `from` when it returns.
         Ok(unsafe { result::memcpy_htod_sync(address(to), from) }?)
     }
 
     fn copy(&self, from: &Handle, to: &Handle, bytes: usize) -> Outcome {
-        self.enter()?;
+        let _entered = self.enter()?;
         // SAFETY: both buffers are large enough, and neither is freed while the stream is busy.
         Ok(unsafe { result::memcpy_dtod_async(address(to), address(from), bytes, STREAM) }?)
     }
 
     fn download(&self, transfers: &mut [(&Handle, &mut [u8])]) -> Outcome {
-        self.enter()?;
+        let _entered = self.enter()?;
         // SAFETY: each buffer is large enough, and each copy is complete when it returns.
         unsafe {
             for (from, to) in transfers {
@@ -219,7 +236,7 @@ impl Api for Cuda {
     }
 
     fn launch(&self, dispatches: &[Dispatch]) -> Outcome {
-        self.enter()?;
+        let _entered = self.enter()?;
         for dispatch in dispatches {
             with_arguments(dispatch, |&Kernel { function, threads, .. }, arguments| {
                 let (grid, block) = ((dispatch.blocks, 1, 1), (threads, 1, 1));
@@ -232,7 +249,7 @@ impl Api for Cuda {
 
     /// A graph that is a chain. Unlike a captured stream, it cannot be upset by other threads.
     fn record(&self, dispatches: &[Dispatch]) -> Outcome<Handle> {
-        self.enter()?;
+        let _entered = self.enter()?;
         let (mut graph, mut last) = (ptr::null_mut(), None);
         // SAFETY: it writes one handle.
         unsafe { sys::cuGraphCreate(&mut graph, 0) }.result()?;
@@ -271,7 +288,7 @@ impl Api for Cuda {
     }
 
     fn replay(&self, recording: &Handle) -> Outcome {
-        self.enter()?;
+        let _entered = self.enter()?;
         // SAFETY: the caller has kept the kernels and the buffers alive.
         Ok(unsafe {
             result::graph::launch(recording.get::<Owned<sys::CUgraphExec>>().raw, STREAM)
@@ -285,7 +302,7 @@ impl Api for Cuda {
     fn time(&self, work: &mut dyn FnMut()) -> Outcome<Duration> {
         let step = |_| {
             work();
-            self.enter()
+            self.make_current()
         };
         Ok(self.clock(1, step)?[0])
     }
