@@ -26,7 +26,8 @@ fn a_write_that_is_cut_short_leaves_the_old_files() {
         for (arguments, blocks, files) in WRITERS {
             let shell = Shell::new();
             files.iter().for_each(|name| shell.write(name, "old"));
-            let script = format!("{trap} ulimit -c 0; ulimit -f {blocks}; exec \"$0\" {arguments} $1");
+            let script =
+                format!("{trap} ulimit -c 0; ulimit -f {blocks}; exec \"$0\" {arguments} $1");
             let mut command = Command::new("sh");
             command.args(["-c", &script, env!("CARGO_BIN_EXE_tilewright"), PRODUCT]);
             let output = command.current_dir(shell.path(".")).output().unwrap();
@@ -35,7 +36,10 @@ fn a_write_that_is_cut_short_leaves_the_old_files() {
                 assert_eq!(fs::read(shell.path(name)).unwrap(), b"old", "{script}: {name}");
             }
             if status.is_some() {
-                assert!(String::from_utf8_lossy(&output.stderr).contains("too large"), "{output:?}");
+                assert!(
+                    String::from_utf8_lossy(&output.stderr).contains("too large"),
+                    "{output:?}"
+                );
                 assert_eq!(fs::read_dir(shell.path(".")).unwrap().count(), files.len(), "{script}");
             }
         }
