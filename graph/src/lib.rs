@@ -74,6 +74,9 @@ impl Graph {
         if dot::rewrite(&mut self, goal) {
             inline::inline(&mut self);
         }
+        if machine.gpu.is_none() {
+            narrow::widen_activations(&mut self);
+        }
         layout::choose(&mut self, &|graph, id| winograd::suits(graph, id, goal));
         partial::split_reductions(&mut self, machine);
         let groups = winograd::rewrite(&mut self, goal);

@@ -133,7 +133,9 @@ impl<'a> Repository<'a> {
         create_parent(path)?;
         let staging = staging::folder_beside(path)?;
         let partial = staging.path().join("partial");
-        io::copy(&mut bar.wrap_read(body.into_reader()), &mut fs::File::create(&partial)?)?;
+        let mut staged = fs::File::create(&partial)?;
+        io::copy(&mut bar.wrap_read(body.into_reader()), &mut staged)?;
+        staged.sync_data()?;
         Ok(fs::rename(partial, path)?)
     }
 

@@ -18,6 +18,7 @@
 
 mod stand_in;
 
+#[doc(hidden)]
 pub use driver::identifier;
 
 use crate::kernels::{Distinct, deduplicate};

@@ -169,15 +169,16 @@ impl<'a> Translator<'a> {
     /// epilogue, the allocator would spill them in the loop too. A copy costs nothing where vectors
     /// have instructions of three operands.
     fn copy_accumulators(&mut self, body: &[Stmt]) {
-        let uses = body.iter().filter_map(|stmt| match *stmt {
-            Stmt::Let(_, Op::Get(local)) => Some((local, true)),
-            Stmt::Set(local, _) => Some((local, false)),
-            _ => None,
-        });
-        // A local that is set before it is read begins in the body, and a copy would prolong it.
-        let carried = uses.clone().unique_by(|&(local, _)| local).filter(|&(_, is_read)| is_read);
-        let set = uses.filter(|&(_, is_read)| !is_read).map(|(local, _)| local).collect_vec();
-        for (local, _) in carried {
+        let (mut read, mut set) = (Vec::new(), Vec::new());
+        for stmt in body {
+            match *stmt {
+                // A local that is set before it is read begins in the body, and a copy would prolong it.
+                Stmt::Let(_, Op::Get(local)) if !set.contains(&local) => read.push(local),
+                Stmt::Set(local, _) => set.push(local),
+                _ => {}
+            }
+        }
+        for local in read.into_iter().unique() {
             if set.contains(&local) && self.function.locals[local.0 as usize].lanes > 1 {
                 let variable = self.locals[local.0 as usize];
                 let value = self.builder.use_var(variable);

@@ -1,5 +1,6 @@
 //! What the printer needs to be told of a language.
 
+use super::c::operators::{self, type_name};
 use tensor_ir::loops::{Action, Function, Memory, SubgroupOp};
 use tensor_ir::{Binary, DType, IndexOp, Scalar, Unary};
 
@@ -13,6 +14,7 @@ pub struct Element<'a> {
 }
 
 /// Each method gives an expression unless it says otherwise, and statements lack their semicolon.
+/// The defaults are C's.
 ///
 /// An operand is a name or is in parentheses, so it may stand anywhere, any number of times. An
 /// index is a sum of products. A `dtype` is the type of the operands, and operations mean what
@@ -27,14 +29,37 @@ pub trait Dialect {
     const GROUPS: &[i64] = &[];
 
     /// A statement that declares `name` with a value.
-    fn declaration(&self, name: &str, dtype: DType, is_mutable: bool, value: &str) -> String;
-    fn literal(&self, value: Scalar) -> String;
-    fn unary(&self, op: Unary, dtype: DType, a: &str) -> String;
-    fn binary(&self, op: Binary, dtype: DType, a: &str, b: &str) -> String;
-    fn fma(&self, dtype: DType, a: &str, b: &str, c: &str) -> String;
-    fn select(&self, condition: &str, then: &str, otherwise: &str) -> String;
-    fn convert(&self, from: DType, to: DType, a: &str) -> String;
-    fn bitcast(&self, from: DType, to: DType, a: &str) -> String;
+    fn declaration(&self, name: &str, dtype: DType, _is_mutable: bool, value: &str) -> String {
+        format!("{} {name} = {value}", type_name(dtype))
+    }
+
+    fn literal(&self, value: Scalar) -> String {
+        operators::literal(value)
+    }
+
+    fn unary(&self, op: Unary, dtype: DType, a: &str) -> String {
+        operators::unary(op, dtype, a)
+    }
+
+    fn binary(&self, op: Binary, dtype: DType, a: &str, b: &str) -> String {
+        operators::binary(op, dtype, a, b)
+    }
+
+    fn fma(&self, dtype: DType, a: &str, b: &str, c: &str) -> String {
+        operators::math("fma", dtype, &[a, b, c])
+    }
+
+    fn select(&self, condition: &str, then: &str, otherwise: &str) -> String {
+        format!("{condition} ? {then} : {otherwise}")
+    }
+
+    fn convert(&self, from: DType, to: DType, a: &str) -> String {
+        operators::convert(from, to, a)
+    }
+
+    fn bitcast(&self, from: DType, to: DType, a: &str) -> String {
+        operators::bitcast(from, to, a)
+    }
 
     /// A coefficient of an index, without its sign.
     fn magnitude(&self, value: u64) -> String {

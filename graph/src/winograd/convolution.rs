@@ -85,12 +85,14 @@ impl Convolution {
         })
     }
 
-    /// The number of tiles along each window. Those of a dilated one interleave.
+    /// The number of tiles along each axis of the batch and each window. Those of a dilated window
+    /// interleave.
     pub fn grid(&self, transforms: &[Transform]) -> Vec<Index> {
         let count = |(window, transform): (&Window, &Transform)| {
             window.output.extent().div_ceil(transform.outputs * window.dilation) * window.dilation
         };
-        self.windows.iter().zip(transforms).map(count).collect()
+        let batch = self.batch.iter().map(|axis| axis.extent().clone());
+        batch.chain(self.windows.iter().zip(transforms).map(count)).collect()
     }
 }
 

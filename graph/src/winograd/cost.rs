@@ -52,11 +52,10 @@ fn points(transforms: &[Transform]) -> i64 {
 }
 
 fn cycles(convolution: &Convolution, transforms: &[Transform], machine: &Machine) -> f64 {
-    let Convolution { batch, channel, column, .. } = convolution;
+    let Convolution { channel, column, .. } = convolution;
     let count = |axis: &Var| axis.extent().estimate() as f64;
     let vectors = |axis: &Var| axis.extent().div_ceil(machine.lanes() as i64).estimate() as f64;
-    let grid = convolution.grid(transforms);
-    let tiles: Index = grid.iter().chain(batch.iter().map(Var::extent)).product();
+    let tiles: Index = convolution.grid(transforms).iter().product();
     let (tiles, points) = (tiles.estimate() as f64, points(transforms) as f64);
 
     let multiplying = tiles * points * count(channel) * vectors(column) / MULTIPLIES_PER_CYCLE;

@@ -1,5 +1,5 @@
-//! The nodes of a transformed convolution. Their dimensions are the batch, the tile, a position in
-//! the tile for each window, and the channel.
+//! The nodes of a transformed convolution. Their dimensions are the tile, counted over the whole
+//! batch, a position in the tile for each window, and the channel.
 
 use super::convolution::{Convolution, Window};
 use super::transform::Transform;
@@ -12,7 +12,7 @@ use tensor_ir::{BufferId, DType, Expr, Index, Stage, Substitution, Tensor, Var};
 pub struct Tiling<'a> {
     convolution: &'a Convolution,
     transforms: &'a [Transform],
-    /// The number of tiles along each window.
+    /// The number of tiles along each axis of the batch and each window.
     grid: Vec<Index>,
 }
 
@@ -40,26 +40,21 @@ impl<'a> Tiling<'a> {
         members
     }
 
-    /// The dimension that holds the position in a tile along a window.
-    fn dim(&self, window: usize) -> usize {
-        self.convolution.batch.len() + 1 + window
-    }
-
     /// The shape of whole tiles of `channels`.
     fn shape(&self, channels: &Var) -> Vec<Index> {
-        let batch = self.convolution.batch.iter().map(|axis| axis.extent().clone());
         let tile = self.transforms.iter().map(|transform| transform.size().into());
         let count = self.grid.iter().product();
-        batch.chain([count]).chain(tile).chain([channels.extent().clone()]).collect()
+        [count].into_iter().chain(tile).chain([channels.extent().clone()]).collect()
     }
 
     /// What the convolution's own axes are at an index into tiles of `channels`.
     fn axes_at(&self, at: &[Index], channels: &Var) -> Vec<(Var, Index)> {
         let Convolution { batch, windows, .. } = self.convolution;
-        let mut axes = batch.iter().cloned().zip(at.iter().cloned()).collect_vec();
-        let corners = at[batch.len()].unflatten(&self.grid);
+        let tile = at[0].unflatten(&self.grid);
+        let (items, corners) = tile.split_at(batch.len());
+        let mut axes = batch.iter().cloned().zip(items.iter().cloned()).collect_vec();
         for (window, transform, corner, offset) in
-            izip!(windows, self.transforms, &corners, &at[self.dim(0)..])
+            izip!(windows, self.transforms, corners, &at[dim(0)..])
         {
             let step = corner / window.dilation * transform.outputs + offset;
             axes.push((window.output.clone(), step * window.dilation + corner % window.dilation));
@@ -82,7 +77,7 @@ impl<'a> Tiling<'a> {
     }
 
     fn transform_inputs(&self, graph: &mut Graph, tiles: &Value, window: usize) -> Value {
-        let dim = self.dim(window);
+        let dim = dim(window);
         graph.compute(DType::F32, tiles.shape(), |at| {
             self.transforms[window].input(&at[dim], |n| along(tiles, at, dim, n))
         })
@@ -96,7 +91,7 @@ impl<'a> Tiling<'a> {
             let (column, front) = at.split_last().expect("there is a column");
             Expr::sum(std::slice::from_ref(channel.extent()), |channel| {
                 inputs.at(&[front, channel].concat())
-                    * filter.at(&front[self.dim(0)..], &channel[0], column)
+                    * filter.at(&front[dim(0)..], &channel[0], column)
             })
         })
     }
@@ -104,12 +99,12 @@ impl<'a> Tiling<'a> {
     /// The shape of `products` once they are transformed back along a window.
     fn output_shape(&self, products: &Value, window: usize) -> Vec<Index> {
         let mut shape = products.shape().to_vec();
-        shape[self.dim(window)] = self.transforms[window].outputs.into();
+        shape[dim(window)] = self.transforms[window].outputs.into();
         shape
     }
 
     fn output(&self, products: &Value, window: usize, at: &[Index]) -> Expr {
-        let dim = self.dim(window);
+        let dim = dim(window);
         self.transforms[window].output(&at[dim], |n| along(products, at, dim, n))
     }
 
@@ -125,6 +120,11 @@ impl<'a> Tiling<'a> {
         let when = windows.iter().map(exists).filter(|test| !test.is_non_negative()).collect();
         Stage { axes, when, store: placed.indices(&stage.store), value, ..finished }
     }
+}
+
+/// The dimension that holds the position in a tile along a window.
+fn dim(window: usize) -> usize {
+    1 + window
 }
 
 /// The element of `value` at `at`, but at `n` in dimension `dim`.

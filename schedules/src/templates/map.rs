@@ -103,16 +103,17 @@ fn jam(sketch: &mut Sketch, outer: &mut Vec<Axis>, position: usize) -> Axis {
 /// Which of the `outer` axes is better in lanes than the `innermost`, along which stores run.
 fn crossing(sketch: &Sketch, outer: &[Axis], innermost: &Axis) -> Option<usize> {
     let (lanes, loads) = (sketch.lanes(), || sketch.used(Usage::Epilogue));
+    let few = (lanes / 4).max(2);
     let suits = |axis: &Axis| {
-        axis.typical >= (lanes / 4).max(2)
-            && sketch.lookups_along(axis) == 0
-            && loads().any(|r| r.uses(axis))
-            && loads().all(|r| !r.uses(axis) || r.is_contiguous(axis))
+        axis.typical >= few && sketch.lookups_along(axis) == 0 && loads().any(|r| r.uses(axis))
     };
-    let position = outer.iter().rposition(suits)?;
-    let interleaves =
-        innermost.fixed && innermost.typical <= (lanes / 4).max(2) && position + 1 == outer.len();
-    (interleaves || !loads().all(|r| sketch.is_near(r, innermost))).then_some(position)
+    let is_near = |axis: &Axis| loads().all(|r| sketch.is_near(r, axis));
+    let is_short = innermost.fixed && innermost.typical <= few;
+    if is_short && outer.last().is_some_and(|axis| suits(axis) && is_near(axis)) {
+        return Some(outer.len() - 1);
+    }
+    let is_contiguous = |axis: &Axis| loads().all(|r| !r.uses(axis) || r.is_contiguous(axis));
+    outer.iter().rposition(|axis| suits(axis) && is_contiguous(axis)).filter(|_| !is_near(innermost))
 }
 
 /// Adds to `outer` the loops over square tiles, which are read `across` and written `along`, and

@@ -94,6 +94,7 @@ int cuInit(unsigned) { return is_initialised = true, SUCCESS; }
 int cuDeviceGet(int *device, int ordinal) { return REQUIRE(is_initialised), *device = ordinal, SUCCESS; }
 int cuDeviceGetName(char *name, int, int) { return strcpy(name, "Mock GPU"), SUCCESS; }
 int cuDevicePrimaryCtxRetain(void **context, int) { return *context = &primary, SUCCESS; }
+int cuCtxGetCurrent(void **context) { return *context = current, SUCCESS; }
 int cuCtxSetCurrent(void *context) { return current = context, SUCCESS; }
 int cuStreamSynchronize(void *) { ENTER; return SUCCESS; }
 

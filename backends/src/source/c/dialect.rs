@@ -1,12 +1,12 @@
 //! C as a dialect, for a kernel or for a procedure.
 
-use super::operators::{self, type_name, unsigned};
+use super::operators::{type_name, unsigned};
 use crate::source::dialect::{Dialect, Element};
 use crate::source::print::operand;
 use itertools::Itertools;
 use std::iter;
 use tensor_ir::loops::{Action, Function, Memory, Place, Signature, Symbol, Unit, Word};
-use tensor_ir::{Binary, DType, IndexOp, Scalar, Unary};
+use tensor_ir::{DType, IndexOp};
 
 pub struct C<'a> {
     pub unit: &'a Unit,
@@ -17,38 +17,6 @@ pub struct C<'a> {
 impl Dialect for C<'_> {
     /// Unsigned, so that no size can make an index overflow.
     const INDEX: DType = DType::U64;
-
-    fn declaration(&self, name: &str, dtype: DType, _: bool, value: &str) -> String {
-        format!("{} {name} = {value}", type_name(dtype))
-    }
-
-    fn literal(&self, value: Scalar) -> String {
-        operators::literal(value)
-    }
-
-    fn unary(&self, op: Unary, dtype: DType, a: &str) -> String {
-        operators::unary(op, dtype, a)
-    }
-
-    fn binary(&self, op: Binary, dtype: DType, a: &str, b: &str) -> String {
-        operators::binary(op, dtype, a, b)
-    }
-
-    fn fma(&self, dtype: DType, a: &str, b: &str, c: &str) -> String {
-        operators::math("fma", dtype, &[a, b, c])
-    }
-
-    fn select(&self, condition: &str, then: &str, otherwise: &str) -> String {
-        format!("{condition} ? {then} : {otherwise}")
-    }
-
-    fn convert(&self, from: DType, to: DType, a: &str) -> String {
-        operators::convert(from, to, a)
-    }
-
-    fn bitcast(&self, from: DType, to: DType, a: &str) -> String {
-        operators::bitcast(from, to, a)
-    }
 
     fn magnitude(&self, value: u64) -> String {
         if i32::try_from(value).is_ok() { value.to_string() } else { format!("{value}ull") }

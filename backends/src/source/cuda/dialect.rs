@@ -4,7 +4,7 @@ use crate::source::c::operators::{self, type_name};
 use crate::source::dialect::{Dialect, Element};
 use itertools::Itertools;
 use tensor_ir::loops::{Function, Memory, Place, SubgroupOp};
-use tensor_ir::{Binary, DType, Fragment, IndexOp, Scalar, Unary};
+use tensor_ir::{DType, Fragment, IndexOp};
 
 /// What every array starts on, so that the compiler can join neighbouring accesses into one.
 const ALIGNMENT: usize = 16;
@@ -31,38 +31,6 @@ fn element_type(dtype: DType) -> String {
 impl<const WIDE: bool> Dialect for Cuda<WIDE> {
     const INDEX: DType = if WIDE { DType::I64 } else { DType::I32 };
     const GROUPS: &[i64] = &[4, 2];
-
-    fn declaration(&self, name: &str, dtype: DType, _: bool, value: &str) -> String {
-        format!("{} {name} = {value}", type_name(dtype))
-    }
-
-    fn literal(&self, value: Scalar) -> String {
-        operators::literal(value)
-    }
-
-    fn unary(&self, op: Unary, dtype: DType, a: &str) -> String {
-        operators::unary(op, dtype, a)
-    }
-
-    fn binary(&self, op: Binary, dtype: DType, a: &str, b: &str) -> String {
-        operators::binary(op, dtype, a, b)
-    }
-
-    fn fma(&self, dtype: DType, a: &str, b: &str, c: &str) -> String {
-        operators::math("fma", dtype, &[a, b, c])
-    }
-
-    fn select(&self, condition: &str, then: &str, otherwise: &str) -> String {
-        format!("{condition} ? {then} : {otherwise}")
-    }
-
-    fn convert(&self, from: DType, to: DType, a: &str) -> String {
-        operators::convert(from, to, a)
-    }
-
-    fn bitcast(&self, from: DType, to: DType, a: &str) -> String {
-        operators::bitcast(from, to, a)
-    }
 
     fn magnitude(&self, value: u64) -> String {
         if i64::try_from(value).is_ok() { value.to_string() } else { "INT64_MIN".into() }

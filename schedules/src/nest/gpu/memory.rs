@@ -50,7 +50,8 @@ impl Builder<'_> {
         let slot = &mut self.program.buffers[id.0];
         let (name, shape) = (slot.buffer.name.clone(), slot.buffer.shape.clone());
         slot.buffer.shape = shape.iter().map(|it| it.numeric_range().1.max(1).into()).collect();
-        let bytes = (slot.elements() * slot.buffer.dtype.size() as i64).offset();
+        // WGSL has no type narrower than 32 bits.
+        let bytes = (slot.elements() * slot.buffer.dtype.size().max(4) as i64).offset();
         let (scope, block) = (slot.scope, self.block_mut());
         let (used, most, owner, advice) = match scope {
             Scope::Block => {
