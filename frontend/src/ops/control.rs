@@ -5,6 +5,7 @@ use super::general;
 use super::prelude::*;
 use crate::error::{Error, Fault};
 use crate::nest::{self, Loop, Outcome};
+use crate::proto::GraphProto;
 use crate::scope::Item;
 
 pub const OPERATORS: &[Operator] = &[
@@ -71,8 +72,8 @@ fn repeat(g: &mut Builder, n: &Node) -> Result<Vec<Item>> {
     let (graph, (names, captures)) = (n.required("body")?, n.scope.captures(n.proto));
     let body = |g: &mut Builder, counter: &Value, states: Vec<Item>, captures: &[Item]| {
         let (carried, running) = (states.len(), g.fill(DType::Bool, &[], true.into()));
-        let inputs =
-            [counter, &running].map(|value| Item::Tensor(value.clone())).into_iter().chain(states);
+        let own = [(counter, 0), (&running, 1)].map(|(x, input)| as_declared(g, graph, input, x));
+        let inputs = own.into_iter().map(Item::Tensor).chain(states);
         let outputs = n.scope.import_subgraph(g, graph, inputs.collect(), (&names, captures))?;
         let (going, outputs) =
             outputs.split_first().ok_or_else(|| invalid!("the body has no outputs"))?;
@@ -87,6 +88,13 @@ fn repeat(g: &mut Builder, n: &Node) -> Result<Vec<Item>> {
     }
     g.set_label(n.proto.label());
     whole.build(g, &body).map(items)
+}
+
+/// A scalar for one of the body's inputs. Some exporters declare these as vectors of one element.
+fn as_declared(g: &mut Builder, body: &GraphProto, input: usize, scalar: &Value) -> Value {
+    let declared = || body.input.get(input)?.r#type.as_ref()?.tensor_type.as_ref()?.shape.as_ref();
+    let is_vector = declared().is_some_and(|shape| shape.dim.len() == 1);
+    if is_vector { g.unsqueeze(scalar, 0) } else { scalar.clone() }
 }
 
 /// Inlines every iteration, if they are known to be few and at least one.

@@ -64,6 +64,12 @@ impl Sketch {
         self
     }
 
+    /// Replaces the outputs.
+    pub fn outputs(mut self, names: &str) -> Self {
+        self.graph.output = names.split(' ').map(|name| declare(name, DType::F32, "")).collect();
+        self
+    }
+
     pub fn weight(mut self, name: &str, value: &Tensor) -> Self {
         self.graph
             .initializer
