@@ -7,6 +7,7 @@ use crate::error::{Error, Fault};
 use crate::nest::{self, Loop, Outcome};
 use crate::proto::GraphProto;
 use crate::scope::Item;
+use std::cell::Cell;
 
 pub const OPERATORS: &[Operator] = &[
     general("If", 1, branch),
@@ -51,12 +52,21 @@ fn branch(g: &mut Builder, n: &Node) -> Result<Vec<Item>> {
     if let Some(taken) = decided(g, &condition) {
         return side(g, taken != 0, &captures);
     }
+    let failed = Cell::new(None);
+    let chosen = nest::choose(g, &condition, &captures, |g, taken, captures| {
+        side(g, taken, captures).inspect_err(|_| failed.set(Some(taken)))
+    });
     // The sides may differ in rank, or one may make no sense for these inputs. Neither matters if
-    // the caller can decide the condition.
-    nest::choose(g, &condition, &captures, side).map_err(|fault| match g.not_constant(&condition) {
-        _ if matches!(fault, Fault::Placed(Error::NeedsValue { .. })) => fault,
-        request @ Fault::Placed(_) => request,
-        _ => fault,
+    // the caller can decide the condition. Otherwise such a side fails only the runs that take it.
+    chosen.or_else(|fault| match (fault, g.not_constant(&condition), failed.get()) {
+        (request @ Fault::Placed(Error::NeedsValue { .. }), ..)
+        | (_, request @ Fault::Placed(_), _) => Err(request),
+        (Fault::Placed(error @ Error::Invalid { .. }), _, Some(failed)) => {
+            let taken = g.data_size(condition.at(&[]));
+            g.require(if failed { -taken } else { taken - 1 }, &error.to_string(), &[])?;
+            side(g, !failed, &captures)
+        }
+        (fault, ..) => Err(fault),
     })
 }
 
