@@ -36,7 +36,7 @@ fn reshape(g: &mut Builder, n: &Node) -> Result<Value> {
     ensure!(open <= 1, "the shape {target:?} has more than one -1");
     let entry = |(axis, given)| {
         let copied = x.shape().get(axis).filter(|_| !allow_zero);
-        reshape_entry(g, given, copied, open == 0)
+        reshape_entry(g, given, copied, open == 0, &x.elements())
     };
     let entries: Vec<_> = target.iter().enumerate().map(entry).try_collect()?;
     let factors = entries.iter().map(|entry| entry.factor.clone()).collect_vec();
@@ -60,18 +60,21 @@ fn reshape_entry(
     given: &Index,
     copied: Option<&Index>,
     may_be_open: bool,
+    elements: &Index,
 ) -> Result<Entry> {
     let closed = |size: &Index| Ok(Entry { factor: size.clone(), open: 0.into() });
+    // A factor of the elements is zero only if there are none. Kept as it is, it cancels in the -1.
+    let may_copy = || copied.is_some() && elements % given != 0;
     match copied {
         _ if *given == -1 => Ok(Entry { factor: 1.into(), open: 1.into() }),
         Some(copied) if *given == 0 || given == copied => closed(copied),
-        _ if may_be_open && g.is_from_data(given) && !given.is_non_negative() => {
-            let given = sizes::tamed(given.clone());
-            g.require(&given + 1, "a size is negative", std::slice::from_ref(&given))?;
+        _ if g.is_from_data(given) && !given.is_non_negative() && (may_be_open || may_copy()) => {
+            let (given, least) = (sizes::tamed(given.clone()), -i64::from(may_be_open));
+            g.require(&given - least, "a size is negative", std::slice::from_ref(&given))?;
             let (number, zero) =
                 (Expr::index(&given), Expr::index(copied.cloned().unwrap_or_default()));
             let factor = g.data_size(number.equals(0).select(&zero, number.abs()));
-            Ok(Entry { factor, open: (-given).greater(0) })
+            Ok(Entry { factor, open: if may_be_open { (-given).greater(0) } else { 0.into() } })
         }
         // A computed zero copies too, which an import with pinned shapes gets right.
         Some(_) if !g.is_from_data(given) => {

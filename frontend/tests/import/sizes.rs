@@ -84,7 +84,13 @@ fn a_shape_from_data_may_hold_zero_and_minus_one() {
     let reshape = |rest| {
         with_number("2 6").node(&format!("to Concat number {rest} axis=0")).node("y Reshape x to")
     };
-    let cases = [("[-1]", 3, [3, 4]), ("[6]", 0, [2, 6]), ("[3]", -1, [4, 3]), ("[3]", 4, [4, 3])];
+    let cases = [
+        ("[-1]", 3, [3, 4]),
+        ("[-1]", 0, [2, 6]),
+        ("[6]", 0, [2, 6]),
+        ("[3]", -1, [4, 3]),
+        ("[3]", 4, [4, 3]),
+    ];
     for (rest, number, shape) in cases {
         assert_eq!(
             run(&reshape(rest).compile(), &[&counting(&[2, 6]), &data(number)]),
