@@ -19,7 +19,11 @@ fn attention(g: &mut Builder, n: &Node) -> Result<Vec<Value>> {
 
     let scores = heads::scores(g, &query, &key, n.attribute("scale")?)?;
     let capped = heads::capped(g, n, &scores)?;
-    let mask = n.optional(3)?.map(|mask| lengthened(g, mask, &key.shape()[2])).transpose()?;
+    // Before opset 24, a mask's last axis broadcasts as its others do.
+    let mask = match n.optional(3)? {
+        Some(mask) if n.opset >= 24 => Some(lengthened(g, mask, &key.shape()[2])?),
+        mask => mask.cloned(),
+    };
     let masked = heads::masked(g, &capped, mask.as_ref())?;
     let masked = band.apply(g, &masked)?;
     let logits = in_softmax_precision(g, n, &masked)?;

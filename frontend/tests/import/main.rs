@@ -2,6 +2,7 @@
 //! cases at fixed sizes; these cover the file format, symbolic sizes and malformed models.
 
 mod control;
+mod corners;
 mod loading;
 mod malformed;
 mod quantized;
