@@ -85,7 +85,8 @@ fn equality(a: &Index, b: &Index) -> Index {
 impl Builder {
     /// Fails the import if `holds` is known to be negative, and the run if it turns out to be.
     pub fn require(&mut self, holds: Index, message: &str, shown: &[Index]) -> Result<()> {
-        ensure!(!holds.is_negative(), "{message}: {}", shown.iter().join(", "));
+        let colon = if shown.is_empty() { "" } else { ": " };
+        ensure!(!holds.is_negative(), "{message}{colon}{}", shown.iter().join(", "));
         if !holds.is_non_negative() && self.required.insert(holds.clone()) {
             self.graph.require(holds, message, shown);
         }

@@ -46,28 +46,41 @@ fn range(g: &mut Builder, n: &Node) -> Result<Value> {
     same_type(&inputs)?;
     let [start, limit, delta] = inputs.map(|input| g.single(input));
     let (start, limit, delta) = (start?, limit?, delta?);
-    ensure!(delta.as_constant().is_none_or(|delta| delta.to_f64() != 0.0), "its step is zero");
+    let moves = g.data_size(!delta.equals(0));
+    g.require(moves - 1, "the step of a range is zero", &[])?;
     let dtype = inputs[0].dtype();
 
     let [first, end, step] = inputs.map(|input| whole_number(g, input));
     let step = step.and_then(|step| step.as_constant()).filter(|&step| step != 0);
     if let (Some(first), Some(end), Some(step)) = (first, end, step) {
-        let count = ((end - &first) * step.signum()).div_ceil(step.saturating_abs()).greater(0);
+        let count = ((end - &first) * step.signum()).div_ceil(step.abs()).greater(0);
         return g.checked(dtype, &[count], |i| Expr::index(&i[0] * step + first));
     }
-    let wide = if dtype.is_float() { DType::F64 } else { DType::I64 };
-    let span = (limit.cast(wide) - start.cast(wide)).cast(DType::F64);
-    // Rounding the quotient to the inputs' precision makes 0.3 / 0.1 three steps.
-    let precision = if dtype.is_float() { dtype.register() } else { DType::F64 };
-    let count = g.data_size((span / delta.cast(DType::F64)).cast(precision).ceil());
+    let count = g.data_size(steps([&start, &limit, &delta]).smaller(sizes::TAME));
     g.checked(dtype, &[count], |i| Expr::index(&i[0]).cast(start.dtype()) * delta + &start)
 }
 
-/// The only element of `value`, if it is known to be an integer, even one that is held as a float.
+/// How many elements a range has, from its start, its limit and its step.
+fn steps(range: [&Expr; 3]) -> Expr {
+    let dtype = range[0].dtype();
+    if dtype.is_float() {
+        let [start, limit, delta] = range.map(|x| x.cast(DType::F64));
+        // Rounding the quotient to the inputs' precision makes 0.3 / 0.1 three steps.
+        return ((limit - start) / delta).cast(dtype).ceil().larger(0.0);
+    }
+    let [start, limit, delta] = range.map(|x| x.cast(DType::I64));
+    let (low, high) = (delta.lt(0).select(&limit, &start), delta.lt(0).select(&start, &limit));
+    // The distance between two signed numbers fits only in an unsigned one.
+    let [first, end, stride] = [&low, &high, &delta.abs()].map(|x| x.cast(DType::U64));
+    low.lt(high).select(&((end - first - 1) / stride + 1), 0)
+}
+
+/// The only element of `value`, if it is known to be an integer that is safe to compute with, even
+/// one that is held as a float.
 fn whole_number(g: &mut Builder, value: &Value) -> Option<Index> {
     let value = g.integer_sources.get(value).unwrap_or(value).clone();
     if !value.dtype().is_float() {
-        return g.known(&value)?.pop();
+        return g.known(&value)?.pop().filter(|x| x.offset().saturating_abs() < sizes::TAME);
     }
     let number = value.uniform()?.to_f64();
     (number.fract() == 0.0 && number.abs() < sizes::TAME as f64).then(|| (number as i64).into())

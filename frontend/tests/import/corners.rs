@@ -13,3 +13,33 @@ fn a_short_attention_mask_broadcasts_in_opset_23_and_is_padded_later() {
         assert_eq!(*y.elements::<f32>().unwrap(), [expected]);
     }
 }
+
+fn range(numbers: [i64; 3]) -> Result<Vec<Tensor>, tilewright::Error> {
+    let (names, numbers) =
+        (["start", "limit", "step"], numbers.map(|x| Tensor::new(&[], vec![x]).unwrap()));
+    let model = names.iter().fold(sketch(), |model, name| model.input(name, DType::I64, ""));
+    let compiled = model.node("y Range start limit step").compile();
+    compiled.run(&[0, 1, 2].map(|input| (names[input], numbers[input].view())))
+}
+
+#[test]
+fn a_range_of_huge_integers_is_counted_exactly() {
+    const HUGE: i64 = 1 << 62;
+    let cases: [(_, &[i64]); 4] = [
+        ([0, i64::MAX, HUGE], &[0, HUGE]),
+        ([0, HUGE + 1, HUGE], &[0, HUGE]),
+        ([HUGE, -HUGE - 1, -HUGE], &[HUGE, 0, -HUGE]),
+        ([i64::MAX, i64::MIN, 1], &[]),
+    ];
+    for (numbers @ [start, limit, step], expected) in cases {
+        let constant = sketch().node(&format!("y Range {start} {limit} {step}")).compile();
+        assert_eq!(*run(&constant, &[]).elements::<i64>().unwrap(), *expected);
+        assert_eq!(*range(numbers).unwrap()[0].elements::<i64>().unwrap(), *expected);
+    }
+}
+
+#[test]
+fn a_range_needs_a_step() {
+    assert!(sketch().node("y Range 0 5 0").refusal().ends_with("the step of a range is zero"));
+    assert!(range([0, 5, 0]).unwrap_err().to_string().contains("the step of a range is zero"));
+}
