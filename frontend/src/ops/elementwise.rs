@@ -90,9 +90,18 @@ pub fn power(base: &Expr, exponent: &Expr) -> Expr {
         Some(1.0) => base.clone(),
         Some(2.0) => base * base,
         Some(3.0) => base * base * base,
-        _ if base.dtype().is_float() => base.pow(exponent.cast(base.dtype())),
+        _ if base.dtype().is_float() => float_power(base, exponent),
         _ => integer_power(base, exponent),
     }
+}
+
+/// A large odd exponent rounds to an even float, which would lose the sign.
+fn float_power(base: &Expr, exponent: &Expr) -> Expr {
+    let power = base.pow(exponent.cast(base.dtype()));
+    if exponent.dtype().is_float() {
+        return power;
+    }
+    (base.lt(0) & (exponent & 1).equals(1)).select(&-power.abs(), power)
 }
 
 /// Doubles cannot hold every 64-bit integer, so the powers that can fit are found by squaring.

@@ -43,3 +43,10 @@ fn a_range_needs_a_step() {
     assert!(sketch().node("y Range 0 5 0").refusal().ends_with("the step of a range is zero"));
     assert!(range([0, 5, 0]).unwrap_err().to_string().contains("the step of a range is zero"));
 }
+
+#[test]
+fn a_large_odd_power_keeps_its_sign() {
+    let model = sketch().input("x", DType::F32, "").node("y Pow x [16777217,16777218,-3]");
+    let y = run(&model.compile(), &[&Tensor::new(&[], vec![-1f32]).unwrap()]);
+    assert_eq!(*y.elements::<f32>().unwrap(), [-1.0, 1.0, -1.0]);
+}
