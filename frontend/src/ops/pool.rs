@@ -2,7 +2,7 @@
 
 use super::elementwise::{numeric, power};
 use super::prelude::*;
-use super::reduce::{attains, mean};
+use super::reduce::mean;
 use super::window::{Taps, Window};
 
 pub const OPERATORS: &[Operator] = &[
@@ -36,11 +36,14 @@ fn max_pool(g: &mut Builder, n: &Node) -> Result<Vec<Value>> {
     let greatest = pool(g, &window, x, Binary::Larger)?;
     let mut outputs = vec![g.cast(&greatest, x.dtype())];
     if n.wants(1) {
+        let least = Binary::Larger.identity(greatest.dtype()).expect("pooling is a reduction");
         let places = g.compute(DType::I64, greatest.shape(), |i| {
             Expr::reduce(Binary::Smaller, &window.kernel(), |tap| {
                 let source = window.unpadded_source(i, tap);
                 let place = Expr::index(Index::flatten(&source, x.shape()));
-                let candidate = attains(&x.at(&source), &greatest.at(i)).select(&place, i64::MAX);
+                // NaN is passed over, as minus infinity would be.
+                let element = x.at(&source).larger(Expr::from(least));
+                let candidate = element.equals(greatest.at(i)).select(&place, i64::MAX);
                 Expr::within(&source, x.shape(), candidate, i64::MAX)
             })
         });

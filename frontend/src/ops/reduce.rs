@@ -118,6 +118,6 @@ pub fn place_of_extreme(g: &mut Builder, x: &Value, axis: usize, op: Binary, las
 }
 
 /// Whether `x` is the extreme `best`, which a NaN always is.
-pub fn attains(x: &Expr, best: &Expr) -> Expr {
+fn attains(x: &Expr, best: &Expr) -> Expr {
     if x.dtype().is_float() { x.equals(best) | x.is_nan() } else { x.equals(best) }
 }

@@ -50,3 +50,11 @@ fn a_large_odd_power_keeps_its_sign() {
     let y = run(&model.compile(), &[&Tensor::new(&[], vec![-1f32]).unwrap()]);
     assert_eq!(*y.elements::<f32>().unwrap(), [-1.0, 1.0, -1.0]);
 }
+
+#[test]
+fn the_index_of_a_pooled_maximum_passes_over_nan_too() {
+    let model = sketch().input("x", DType::F32, "1 1 4");
+    let compiled = model.node("greatest,y MaxPool x kernel_shape=[2] strides=[2]").compile();
+    let x = Tensor::new(&[1, 1, 4], vec![f32::NAN, 1.0, f32::NAN, f32::NAN]).unwrap();
+    assert_eq!(*run(&compiled, &[&x]).elements::<i64>().unwrap(), [1, 2]);
+}
