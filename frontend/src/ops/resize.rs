@@ -153,6 +153,8 @@ fn scaled_size(g: &mut Builder, size: &Index, scale: f64) -> Index {
 fn by_sizes(g: &mut Builder, n: &Node, axes: &[usize], sizes: &Value) -> Result<Vec<Stretch>> {
     let (shape, sizes) = (n.input(0)?.shape(), g.pinned_indices(sizes)?);
     ensure!(sizes.len() == axes.len(), "there must be {} sizes", axes.len());
+    let fills = |(&axis, to): (&usize, &Index)| shape[axis] == 0 && (-to).is_negative();
+    ensure!(!axes.iter().zip(&sizes).any(fills), "an empty axis has no elements to stretch");
     let stretch = |(&axis, to): (&usize, Index)| Stretch {
         axis,
         from: shape[axis].clone(),
@@ -215,6 +217,9 @@ impl Method {
         let (axis, real) = (stretch.axis, precision(x.dtype()));
         let shape = replaced(x.shape(), axis, &stretch.to);
         g.require_shape(&shape)?;
+        if stretch.to == 0 {
+            return Ok(g.fill(x.dtype(), &shape, 0.into()));
+        }
         let nearest = self.filter == Filter::Nearest;
         if nearest && let Some(source) = self.repeated(stretch) {
             return Ok(g.compute(x.dtype(), &shape, |i| x.at(&replaced(i, axis, source(&i[axis])))));

@@ -58,3 +58,13 @@ fn the_index_of_a_pooled_maximum_passes_over_nan_too() {
     let x = Tensor::new(&[1, 1, 4], vec![f32::NAN, 1.0, f32::NAN, f32::NAN]).unwrap();
     assert_eq!(*run(&compiled, &[&x]).elements::<i64>().unwrap(), [1, 2]);
 }
+
+#[test]
+fn an_axis_can_be_resized_to_nothing_but_not_from_nothing() {
+    let resize = |dims, to| {
+        let model = sketch().input("x", DType::F32, dims).weight("none", &counting(&[0]));
+        model.node(&format!("y Resize x none none [{to}] mode=linear antialias=1"))
+    };
+    assert_eq!(run(&resize("4", 0).compile(), &[&counting(&[4])]), counting(&[0]));
+    assert!(resize("0", 3).refusal().ends_with("an empty axis has no elements to stretch"));
+}
