@@ -260,8 +260,27 @@ impl Builder {
         Ok(match filled[..] {
             [] => parts[0].clone(),
             [only] => only.clone(),
-            _ => self.compute(parts[0].dtype(), &shape, |i| joined(&filled, axis, i)),
+            _ => self.join(&filled, axis, &shape),
         })
+    }
+
+    /// A kernel takes milliseconds to compile for each part that it chooses from. So very many are
+    /// first joined in groups, whose kernels are compiled once if they are alike.
+    fn join(&mut self, parts: &[&Value], axis: usize, shape: &[Index]) -> Value {
+        const MOST_PARTS: usize = 128;
+        const GROUP: usize = 32;
+        let dtype = parts[0].dtype();
+        if parts.len() <= MOST_PARTS {
+            return self.compute(dtype, shape, |i| joined(parts, axis, i));
+        }
+        let stored = |group: &[&Value]| {
+            let length: Index = group.iter().map(|part| &part.shape()[axis]).sum();
+            let blank = self.fill(dtype, &replaced(shape, axis, length), 0.into());
+            // Unlike a map, an update is never fused into its reader.
+            self.scatter(&blank, blank.shape(), |_, i| (i.to_vec(), joined(group, axis, i)))
+        };
+        let groups = parts.chunks(GROUP).map(stored).collect_vec();
+        self.join(&groups.iter().collect_vec(), axis, shape)
     }
 }
 

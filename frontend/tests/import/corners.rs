@@ -68,3 +68,14 @@ fn an_axis_can_be_resized_to_nothing_but_not_from_nothing() {
     assert_eq!(run(&resize("4", 0).compile(), &[&counting(&[4])]), counting(&[0]));
     assert!(resize("0", 3).refusal().ends_with("an empty axis has no elements to stretch"));
 }
+
+#[test]
+fn very_many_parts_are_joined_in_order() {
+    const PARTS: usize = 193;
+    let names: Vec<_> = (0..PARTS).map(|part| format!("part{part}")).collect();
+    let model = sketch().input("x", DType::F32, &format!("n {}", 2 * PARTS));
+    let model = model.node(&format!("{} Split x axis=1", names.join(",")));
+    let compiled = model.node(&format!("y Concat {} axis=1", names.join(" "))).compile();
+    let x = counting(&[3, 2 * PARTS]);
+    assert_eq!(run(&compiled, &[&x]), x);
+}
