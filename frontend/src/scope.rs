@@ -4,7 +4,7 @@ use crate::builder::Builder;
 use crate::error::{Error, Result, ensure, invalid, unsupported};
 use crate::node::Node;
 use crate::proto::{FunctionProto, GraphProto, ModelProto, NodeProto, OperatorSetIdProto};
-use crate::sequence::Sequence;
+use crate::sequence::{Members, Sequence};
 use crate::{Custom, function, ops, tensors};
 use graph::Value;
 use itertools::Itertools;
@@ -17,6 +17,9 @@ pub const MAX_DEPTH: usize = 32;
 
 /// The most nodes that a model may come to, once functions are inlined and loops unrolled.
 pub const MAX_NODES: usize = 1 << 20;
+
+/// Each reader of a sequence copies its list, in which so many members count as a node.
+const MEMBERS_PER_NODE: usize = 128;
 
 /// What a name stands for.
 #[derive(Clone)]
@@ -72,6 +75,15 @@ impl<'a> Scope<'a> {
             return Err(unsupported!("subgraphs and functions nest more than {MAX_DEPTH} deep"));
         }
         Ok(Self { depth: self.depth + 1, items: items.into_iter().collect(), ..*self })
+    }
+
+    /// Counts work towards the limit on nodes.
+    pub fn spend(&self, nodes: usize) -> Result<()> {
+        self.imported.update(|imported| imported + nodes);
+        if self.imported.get() > MAX_NODES {
+            return Err(unsupported!("the model expands to more than {MAX_NODES} nodes"));
+        }
+        Ok(())
     }
 
     pub fn define(&mut self, name: &'a str, item: Item) {
@@ -136,11 +148,13 @@ impl<'a> Scope<'a> {
     }
 
     fn import_node(&self, g: &mut Builder, proto: &NodeProto) -> Result<Vec<Item>> {
-        if self.imported.replace(self.imported.get() + 1) >= MAX_NODES {
-            return Err(unsupported!("the model expands to more than {MAX_NODES} nodes"));
-        }
-        let inputs: Vec<_> =
-            proto.input.iter().map(|name| self.get(name).cloned()).try_collect()?;
+        let inputs: Vec<_> = proto.input.iter().map(|name| self.get(name)).try_collect()?;
+        let members = |item: &&Item| match item {
+            Item::Sequence(Sequence { members: Members::Listed(list), .. }) => list.len(),
+            _ => 0,
+        };
+        self.spend(1 + inputs.iter().map(members).sum::<usize>() / MEMBERS_PER_NODE)?;
+        let inputs = inputs.into_iter().cloned().collect_vec();
         let node = |opset| {
             let present =
                 |item: &Item| Some(item.clone()).filter(|item| !matches!(item, Item::Absent));
@@ -182,7 +196,7 @@ impl<'a> Scope<'a> {
         let takes = function.input.len();
         ensure!(inputs.len() <= takes, "the function takes only {takes} inputs");
         inputs.resize(takes, Item::Absent);
-        let nodes = function::specialise(function, call);
+        let nodes = function::specialise(self, function, call)?;
         let inner = self.inner(function.input.iter().map(String::as_str).zip(inputs))?;
         let mut scope = Scope { opsets: &function.opset_import, ..inner };
         scope.import_nodes(g, &nodes)?;

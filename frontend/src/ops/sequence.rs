@@ -62,6 +62,7 @@ fn split(g: &mut Builder, n: &Node) -> Result<Vec<Item>> {
             (0..total).step_by(each as usize).map(|start| each.min(total - start).into()).collect()
         }
     };
+    n.scope.spend(lengths.len())?;
     g.same_size(&lengths.iter().sum(), total)?;
     let squeeze = given.is_none() && !n.get("keepdims", true)?;
     let (mut start, mut parts) = (Index::from(0), Vec::new());
@@ -151,6 +152,7 @@ fn concat(g: &mut Builder, n: &Node) -> Result<Value> {
         Members::Packed(packed) if stack => packed.stack(g, axis),
         Members::Packed(packed) => packed.concat(g, axis),
         Members::Listed(list) => {
+            n.scope.spend(list.len())?;
             let part =
                 |member| if stack { g.unsqueeze(member, axis) } else { Value::clone(member) };
             let parts = list.iter().map(part).collect_vec();

@@ -3,7 +3,7 @@
 use crate::sketch::{Sketch, counting, run, sketch};
 use bytes::Bytes;
 use tensor_ir::{DType, Tensor};
-use tilewright_frontend::proto::FunctionProto;
+use tilewright_frontend::proto::{AttributeProto, FunctionProto};
 use tilewright_frontend::{Bindings, Dim, Model};
 
 fn with_x() -> Sketch {
@@ -98,4 +98,33 @@ fn ports_tell_the_kinds_of_dimension_apart() {
     let bytes = sketch().input("y", DType::F32, "3 n -1 ?").bytes();
     let dims = vec![Dim::Fixed(3), Dim::Named("n".into()), Dim::Unknown, Dim::Unknown];
     assert_eq!(Model::from_bytes(bytes.into(), &[]).unwrap().inputs()[0].dims, Some(dims));
+}
+
+#[test]
+fn a_subgraph_that_doubles_with_each_call_is_refused() {
+    const CALLS: usize = 30;
+    let mut twice = sketch().node(&format!("{} Identity x", "z".repeat(1000)));
+    let reference = AttributeProto { ref_attr_name: "passed".into(), ..Default::default() };
+    twice.graph.node[0].attribute = vec![reference; 2];
+    let function = |depth| {
+        let call = sketch().node(&format!("y local.f{} x", (depth + 1) % CALLS));
+        FunctionProto {
+            name: format!("f{depth}"),
+            domain: "local".into(),
+            input: vec!["x".into()],
+            output: vec!["y".into()],
+            node: call.subgraph("passed", twice.clone().outputs("x")).graph.node,
+            ..Default::default()
+        }
+    };
+    let model = Sketch { functions: (0..CALLS).map(function).collect(), ..with_x() };
+    let refusal = model.node("y local.f0 x").refusal();
+    assert!(refusal.contains("the model expands to more than"), "{refusal}");
+}
+
+#[test]
+fn copies_of_a_sequence_count_as_nodes() {
+    let model = sketch().input("x", DType::F32, "4096").node("list SplitToSequence x");
+    let refusal = model.node(&format!("y Identity{}", " list".repeat(40_000))).refusal();
+    assert!(refusal.contains("the model expands to more than"), "{refusal}");
 }
