@@ -100,12 +100,14 @@ impl Builder {
     }
 
     /// Checks a node's result. Formulas can double in length from node to node, so a long one is
-    /// replaced: by a number once the shapes are pinned, or else by a variable.
+    /// replaced: by a number once the shapes are pinned, or else by a variable. So is one whose
+    /// coefficients could go on to overflow.
     pub fn within_limits(&mut self, value: Value) -> Result<Value> {
         check_limits(value.shape())?;
         let is_long = |size: &Index| {
             let factors = size.terms().iter().map(|term| term.factors.len());
             size.op_count() + factors.sum::<usize>() > LONGEST_FORMULA
+                || size.terms().iter().any(|term| term.coefficient.saturating_abs() > TAME)
         };
         if !value.shape().iter().any(is_long) {
             return Ok(value);

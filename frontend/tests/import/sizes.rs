@@ -156,3 +156,11 @@ fn an_empty_constant_may_have_a_long_axis() {
     let plan = sketch().node("y ConstantOfShape [60000000000,0]").import().unwrap().lower_unfused();
     assert_eq!(plan.tensors[0].constant.as_ref().unwrap().shape(), [60_000_000_000, 0]);
 }
+
+#[test]
+fn a_symbolic_size_cannot_double_until_it_overflows() {
+    let double = |model: Sketch, n| model.node(&format!("v{} Concat v{n} v{n} axis=0", n + 1));
+    let model = (0..70).fold(sketch().input("v0", DType::F32, "n"), double).node("y Shape v70");
+    let error = model.compile().run(&[("v0", counting(&[2]).view())]).unwrap_err();
+    assert!(error.to_string().contains("over the limit"), "{error}");
+}
