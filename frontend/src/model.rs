@@ -89,6 +89,9 @@ impl Model {
         // Old models list their weights among the inputs.
         let weights: FxHashSet<_> = graph.initializer.iter().map(|tensor| &tensor.name).collect();
         let inputs = graph.input.iter().filter(|input| !weights.contains(&input.name));
+        if let Some(name) = inputs.clone().map(|input| &input.name).duplicates().next() {
+            return Err(invalid!("it is declared twice").at(format!("input {name:?}")));
+        }
         let port = |kind, info: &ValueInfoProto| {
             Port::declared(info).map_err(|fault| fault.at(format!("{kind} {:?}", info.name)))
         };

@@ -128,3 +128,9 @@ fn copies_of_a_sequence_count_as_nodes() {
     let refusal = model.node(&format!("y Identity{}", " list".repeat(40_000))).refusal();
     assert!(refusal.contains("the model expands to more than"), "{refusal}");
 }
+
+#[test]
+fn two_inputs_cannot_share_a_name() {
+    let model = with_x().input("x", DType::I64, "3").node("y Neg x");
+    assert_eq!(model.refusal(), "input \"x\" is invalid: it is declared twice");
+}
