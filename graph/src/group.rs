@@ -103,7 +103,7 @@ impl Grouper<'_> {
             return false;
         }
         if !stage.reduces() {
-            return members == 0 && !self.normalises(id);
+            return members == 0 && !self.normalises(stage);
         }
         let depth: Index = stage.reduced_axes().iter().map(Var::extent).product();
         let is_pointwise =
@@ -113,11 +113,12 @@ impl Grouper<'_> {
         is_pointwise && is_alone && is_window(result) && keeps_channels_apart(result)
     }
 
-    /// Whether a node reads a statistic, such as a mean, that is smaller than itself.
-    fn normalises(&self, id: BufferId) -> bool {
+    /// Whether a stage reads a statistic, such as a mean, for several of its elements.
+    fn normalises(&self, stage: &Stage) -> bool {
         let is_statistic = |stage: &Stage| stage.reduces() && stage.contraction().is_none();
-        self.graph.operands(id).map(|operand| &self.graph[operand]).any(|operand| {
-            operand.stages().iter().any(is_statistic) && operand.size() < self.graph[id].size()
+        stage.loads().any(|(operand, index)| {
+            let is_ignored = |axis: &Var| !index.iter().any(|i| i.mentions(axis));
+            self.graph[operand].stages().iter().any(is_statistic) && stage.axes.iter().any(is_ignored)
         })
     }
 

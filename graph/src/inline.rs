@@ -4,9 +4,10 @@
 //! is a map, which then runs on the accumulators.
 
 use crate::graph::{Form, Graph, Op};
+use crate::widen::unrounded;
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
-use tensor_ir::{Binary, BufferId, DType, Expr, Index, Kind, Stage, Var};
+use tensor_ir::{Binary, BufferId, Expr, Index, Kind, Stage, Var};
 
 /// The most nodes in one stage. This bounds the depth of expressions.
 const MOST_NODES: usize = 96;
@@ -116,14 +117,6 @@ fn merge(graph: &mut Graph, id: BufferId, home: &Home) {
     graph[id].labels = labels.unique().cloned().collect();
     let is_table = matches!(graph[id].op, Op::Compute(_, Form::Table));
     graph.redefine(id, Op::Compute(stages, if is_table { Form::Table } else { Form::General }));
-}
-
-/// Arithmetic on 16-bit floats is done in `F32`, and rounded only where it is stored or cast.
-fn unrounded(graph: &Graph, value: Expr) -> Expr {
-    let Kind::Cast(dtype @ (DType::F16 | DType::BF16), exact) = value.kind() else { return value };
-    let is_arithmetic = exact.dtype() == DType::F32
-        && exact.loads().all(|(id, _)| graph[id].result.dtype == *dtype);
-    if is_arithmetic { exact.clone() } else { value }
 }
 
 /// Whether computing `value` costs no more than loading it.

@@ -22,6 +22,7 @@ mod print;
 mod rewrite;
 mod siblings;
 mod transpose;
+mod widen;
 mod winograd;
 
 pub use build::{Scatter, Value};
@@ -56,16 +57,15 @@ pub struct Goal<'a> {
 impl Graph {
     /// Optimises the graph, and cuts it into kernels.
     pub fn lower(mut self, goal: Goal) -> Plan<Kernel> {
-        let machine = goal.machine;
+        let (machine, is_cpu) = (goal.machine, goal.machine.gpu.is_none());
         // The other algorithms, and weights that stay as codes, are made for a CPU's caches and vectors.
-        let goal = if machine.gpu.is_some() {
-            Goal { algorithms: Algorithms::Direct, ..goal }
-        } else {
-            goal
-        };
+        let goal = if is_cpu { goal } else { Goal { algorithms: Algorithms::Direct, ..goal } };
         rewrite::simplify_chains(&mut self);
+        if is_cpu {
+            widen::intermediates(&mut self);
+        }
         inline::inline(&mut self);
-        if machine.gpu.is_none() {
+        if is_cpu {
             codes::keep_codes(&mut self, machine);
         }
         if siblings::merge(&mut self, machine) {
@@ -74,8 +74,8 @@ impl Graph {
         if dot::rewrite(&mut self, goal) {
             inline::inline(&mut self);
         }
-        if machine.gpu.is_none() {
-            narrow::widen_activations(&mut self);
+        if is_cpu {
+            widen::left_factors(&mut self);
         }
         layout::choose(&mut self, &|graph, id| winograd::suits(graph, id, goal));
         partial::split_reductions(&mut self, machine);

@@ -1,40 +1,14 @@
-//! The widths in which a contraction's factors are stored. Neither changes a value.
-//!
-//! Weights are kept in 16 bits when that loses nothing, as in models that were trained in them, so that
-//! half as many bytes come from memory. Activations are kept in 32, since each is loaded many times.
+//! Keeps a contraction's weights in 16 bits when that loses nothing, as in models that were trained
+//! in them. They are widened as they are loaded, so half as many bytes come from memory.
 
 use crate::graph::{Graph, Op};
 use rustc_hash::FxHashMap;
-use tensor_ir::{BufferId, DType, Machine, Tensor};
+use tensor_ir::{DType, Machine, Tensor};
 
 /// The bytes that are tested at once, which vectorises. Ordinary weights fail in the first block.
 const BLOCK: usize = 4096;
 
 const GREATEST_F16: f32 = 65_504.0;
-
-pub(crate) fn widen_activations(graph: &mut Graph) {
-    let order = graph.prune();
-    let exposed = graph.exposed();
-    for id in order {
-        let Some(stage) = graph[id].pure_stage().cloned() else { continue };
-        let Some([left, right]) = stage.contraction() else { continue };
-        let is_narrow = |graph: &Graph, source: BufferId| {
-            matches!(graph[source].result.dtype, DType::F16 | DType::BF16)
-                && !graph[source].is_constant()
-        };
-        for (source, _) in left.loads().chain(right.loads()) {
-            if is_narrow(graph, source) && !exposed[source.0] {
-                graph[source].result.dtype = DType::F32;
-            }
-        }
-        if let Some((source, index)) = left.as_load().filter(|(it, _)| is_narrow(graph, *it)) {
-            graph.label_as(id);
-            let source = graph.value(source);
-            let copy = graph.compute(DType::F32, source.shape(), |at| source.at(at));
-            graph.set_stage(id, stage.with_factors(&copy.at(index), right));
-        }
-    }
-}
 
 pub(crate) fn narrow_weights(graph: &mut Graph, machine: &Machine) {
     let mut types = FxHashMap::default();

@@ -210,9 +210,12 @@ impl State {
     }
 
     fn failed(&self, program: &Program, Check { message, shown, .. }: &Check) -> Error {
-        let show = |size: &Index| match size.as_constant() {
-            Some(value) => value.to_string(),
-            None => format!("{size} = {}", self.evaluate(program, size)),
+        // The user knows only the names in the inputs' shapes.
+        let dims = || program.inputs().iter().flat_map(|&id| &program.info(id).shape);
+        let show = |size: &Index| {
+            let value = self.evaluate(program, size);
+            let is_inner = size.any_var(&mut |var| !dims().any(|dim| dim.mentions(var)));
+            if is_inner || *size == value { value.to_string() } else { format!("{size} = {value}") }
         };
         Error::Check(match shown.as_slice() {
             [] => message.clone(),

@@ -178,10 +178,11 @@ impl<'a> Expander<'a> {
                 this.values.insert(var.clone(), value);
                 this.block(body);
             };
-            // What follows the last cut is one iteration at most.
-            if (piece == last && last > 0) || (end - start).is_at_most(&1.into()) {
+            // Unless both of its ends are known, what follows the last cut is one iteration at most.
+            let is_known = start.as_constant().and(end.as_constant()).is_some();
+            if (piece == last && last > 0 && !is_known) || (end - start).is_at_most(&1.into()) {
                 self.only_if(vec![end - start - 1], &mut |this| run(this, start.clone()));
-            } else if piece == 1 {
+            } else if piece == 1 && !is_known {
                 self.repeat(var.name(), 1.into(), &bounds[last + 1] - 1, &mut run);
             } else {
                 self.repeat(var.name(), start.clone(), end.clone(), &mut run);

@@ -11,6 +11,7 @@ mod pack;
 mod partition;
 mod prefetch;
 mod region;
+mod seams;
 mod statement;
 mod storage;
 mod tree;

@@ -2,6 +2,7 @@
 
 use super::assignment::{Assignment, parts};
 use super::domain::Loop;
+use super::seams::with_seams;
 use super::{Builder, Nest, Scope, Store};
 use crate::arrange::Mode;
 use tensor_ir::{DType, Expr, Index, Kind, Var, legalize};
@@ -114,6 +115,7 @@ impl Builder<'_> {
             });
             return vec![Nest::If { inside, then, otherwise }];
         }
+        let level = &with_seams(assignment, level, inner);
         enclose(level, self.unswitched(assignment, inner, lanes, branches))
     }
 

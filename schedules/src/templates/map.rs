@@ -10,6 +10,12 @@ const MOST_CASES: i64 = 8;
 /// The operations per element from which arithmetic outweighs gathering lanes one by one.
 const HEAVY: i64 = 12;
 
+/// The most operations per element whose code is repeated for several vectors.
+const MOST_INTERLEAVED: i64 = 40;
+
+/// The most lanes that go together along a row of unknown length.
+const UNKNOWN_LANES: i64 = 32;
+
 /// The most rows that a transpose works along at once. Their open lines stay in the first cache.
 const STREAMS: i64 = 128;
 
@@ -73,14 +79,16 @@ fn vectors(sketch: &Sketch, innermost: &Axis, is_light: bool) -> i64 {
     let is_guarded = sketch.conditions.iter().any(|condition| condition.mentions(&innermost.var));
     let shares_lookups = sketch.lookups_along(innermost) == 0
         && sketch.axes.iter().any(|axis| sketch.lookups_along(axis) > 0);
-    // Neighbouring vectors share their constants, which is worth the code in a long row.
-    let shares_constants = sketch.weight < 2 * HEAVY && !is_guarded && all >= 8;
+    // Neighbouring vectors share their constants and overlap their latencies, which is worth the code
+    // in a long row.
+    let interleaves = sketch.weight < MOST_INTERLEAVED && all >= 8;
     if !innermost.fixed {
-        1
+        let is_worthwhile = interleaves && !is_light && !is_guarded;
+        if is_worthwhile { (UNKNOWN_LANES / sketch.lanes()).min(4) } else { 1 }
     } else if is_light && is_guarded && all <= MOST_VECTORS {
         // In a whole row, the guards fold away.
         all
-    } else if is_light || shares_lookups || shares_constants {
+    } else if is_light || shares_lookups || interleaves {
         4
     } else {
         1

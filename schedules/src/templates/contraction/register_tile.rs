@@ -1,5 +1,6 @@
 //! The cost model of a contraction's innermost tile: rows by vectors of accumulators.
 
+use super::Right;
 use crate::templates::sketch::{Axis, Sketch, div_ceil};
 use itertools::Itertools;
 use tensor_ir::{Expr, Isa, Kind};
@@ -96,6 +97,8 @@ pub fn best(
     let product = Product { height, width, depth, lanes, scattered, sharers, is_crossed };
     (1..=most_rows)
         .cartesian_product(1..=most_vectors)
+        // Codes lie in panels, whose addresses would be divided again by a ragged last tile.
+        .filter(|&(_, vectors)| sketch.right != Right::Codes || width % vectors == 0)
         .filter(|&(rows, vectors)| rows <= fitting_rows(registers, vectors, is_crossed))
         .map(|(rows, vectors)| Tile { rows, vectors, cycles: product.cycles(rows, vectors) })
         .min_by(|a, b| a.cycles.total_cmp(&b.cycles))
