@@ -214,6 +214,12 @@ def write_tolerance(folder: Path, share: float) -> None:
     (folder / "data.json").write_text(json.dumps(limits))
 
 
+def feeds(folder: Path) -> list[Feed]:
+    files = (data.glob("input_*.pb") for data in sorted(folder.glob("test_data_set_*")))
+    tensors = (map(onnx.load_tensor, sorted(inputs)) for inputs in files)
+    return [{x.name: onnx.numpy_helper.to_array(x) for x in inputs} for inputs in tensors]
+
+
 def write_data_sets(folder: Path, feeds: list[Feed]) -> None:
     options = ort.SessionOptions()
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
@@ -221,7 +227,7 @@ def write_data_sets(folder: Path, feeds: list[Feed]) -> None:
     names = [output.name for output in session.get_outputs()]
     for index, feed in enumerate(feeds):
         data = folder / f"test_data_set_{index}"
-        data.mkdir()
+        data.mkdir(exist_ok=True)
         results = dict(zip(names, session.run(None, feed), strict=True))
         for role, tensors in ("input", feed), ("output", results):
             for position, (name, value) in enumerate(tensors.items()):

@@ -12,15 +12,9 @@ from pathlib import Path
 
 import onnx
 from contrib import Level, session, write
-from export import write_data_sets
+from export import feeds, write_data_sets
 from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
-from operators import Case, Feed
-
-
-def feeds(folder: Path) -> list[Feed]:
-    files = (data.glob("input_*.pb") for data in sorted(folder.glob("test_data_set_*")))
-    tensors = (map(onnx.load_tensor, sorted(inputs)) for inputs in files)
-    return [{x.name: onnx.numpy_helper.to_array(x) for x in inputs} for inputs in tensors]
+from operators import Case
 
 
 def four_bits(source: Path, folder: Path) -> None:

@@ -59,7 +59,7 @@ def turn(run: Callable[[], object], seconds: float) -> Iterator[float]:
         yield now - start
 
 
-def from_python(model: Path | bytes, feed: Feed, threads: int, seconds: float) -> Times:
+def sessions(model: Path | bytes, feed: Feed, threads: int) -> list[Any]:
     """As in `bench`, ONNX Runtime has its sizes pinned, and Tilewright does not."""
     ours = tilewright.InferenceSession(model, threads=threads)
     options = onnxruntime.SessionOptions()
@@ -68,10 +68,14 @@ def from_python(model: Path | bytes, feed: Feed, threads: int, seconds: float) -
         for name, size in zip(port.shape, feed[port.name].shape, strict=False):
             if isinstance(name, str):
                 options.add_free_dimension_override_by_name(name, size)
-    theirs = onnxruntime.InferenceSession(model, options)
+    return [ours, onnxruntime.InferenceSession(model, options)]
+
+
+def from_python(model: Path | bytes, feed: Feed, threads: int, seconds: float) -> Times:
+    both = sessions(model, feed, threads)
     samples: tuple[list[float], list[float]] = [], []
     for _ in range(ROUNDS):
-        for session, times in zip([ours, theirs], samples, strict=True):
+        for session, times in zip(both, samples, strict=True):
             times.extend(turn(partial(session.run, None, feed), seconds / ROUNDS))
     return median(samples[0]), median(samples[1])
 

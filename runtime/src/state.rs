@@ -17,7 +17,7 @@ use smallvec::SmallVec;
 use std::time::{Duration, Instant};
 use std::{iter, ptr, slice};
 use tensor_ir::plan::{Check, TensorId};
-use tensor_ir::{Index, View};
+use tensor_ir::{Index, Var, View};
 
 pub struct State {
     /// The values of the variables, and of the formulas.
@@ -210,11 +210,14 @@ impl State {
     }
 
     fn failed(&self, program: &Program, Check { message, shown, .. }: &Check) -> Error {
-        // The user knows only the names in the inputs' shapes.
-        let dims = || program.inputs().iter().flat_map(|&id| &program.info(id).shape);
+        // The user knows only the names of the inputs, and those in their shapes.
+        let is_known = |var: &Var| {
+            let mut inputs = program.inputs().iter().map(|&id| program.info(id));
+            inputs.any(|it| it.name == var.name() || it.shape.iter().any(|dim| dim.mentions(var)))
+        };
         let show = |size: &Index| {
             let value = self.evaluate(program, size);
-            let is_inner = size.any_var(&mut |var| !dims().any(|dim| dim.mentions(var)));
+            let is_inner = size.any_var(&mut |var| !is_known(var));
             if is_inner || *size == value { value.to_string() } else { format!("{size} = {value}") }
         };
         Error::Check(match shown.as_slice() {

@@ -41,7 +41,7 @@ pub fn chosen(graph: &mut Graph, goal: Goal) -> Vec<(BufferId, Binary)> {
                 let is_allowed = goal.algorithms == Algorithms::I16
                     && left.dtype() == DType::F32
                     && right.loads().count() == 1
-                    && !sensitive.contains(&id);
+                    && !graph.operands(id).chain([id]).any(|it| sensitive.contains(&it));
                 let pays = || {
                     product.width.min(product.channels) >= LEAST_WIDTH
                         && product.work() >= least
@@ -93,12 +93,14 @@ impl<'a> Product<'a> {
 }
 
 /// The nodes from which a size is worked out, or the input of an 8-bit product. Rounding to whole
-/// numbers would turn a small error in them into a large one.
+/// numbers would turn a small error in them into a large one. Their other readers stay exact with them.
 fn sensitive(graph: &Graph, order: &[BufferId]) -> FxHashSet<BufferId> {
     let is_quantised =
         |stage: &Stage| stage.contraction().is_some_and(|[left, _]| left.dtype().is_integer());
     let rounds = |id: &BufferId| {
         matches!(graph[*id].op, Op::Read { .. }) || graph[*id].stages().iter().any(is_quantised)
     };
-    graph.needed_by(order.iter().copied().filter(rounds)).into_iter().collect()
+    let needed = graph.needed_by(order.iter().copied().filter(rounds));
+    let is_computed = |id: &BufferId| !graph[*id].is_constant() && !graph[*id].stages().is_empty();
+    needed.into_iter().filter(is_computed).collect()
 }

@@ -1,6 +1,7 @@
 //! Holds random ONNX models, compiled for each processor, to the interpreter of unfused nodes.
 //! Set `TILEWRIGHT_SEEDS` to try more of them.
 
+mod damage;
 mod generate;
 mod layers;
 mod movement;
@@ -92,13 +93,19 @@ fn check(file: &[u8], oracle: Target, options: &Options, feeds: &[Feed]) -> Resu
     Ok(())
 }
 
-/// Checks a model whose nodes take about `budget` multiply-adds at most. One that fails is saved.
-fn hold(seed: u64, style: Style, budget: usize, oracle: Target) -> Result<(), String> {
+/// A model whose nodes take about `budget` multiply-adds at most, with its outputs and some inputs.
+fn case(seed: u64, style: Style, budget: usize) -> (StdRng, Writer, Vec<Value>, Vec<Feed>) {
     let Generator { mut rng, writer, mut values, .. } = Generator::model(seed, style, budget);
     let mut outputs = Vec::from_iter(values.pop());
     outputs.extend(values.into_iter().filter(|_| rng.random_bool(0.15)));
     let symbolic = writer.inputs[0].0.shape.iter().any(|size| size.symbol.is_some());
-    let mut feeds = (0..=u8::from(symbolic)).map(|n| feed(&mut rng, &writer, n > 0)).collect_vec();
+    let feeds = (0..=u8::from(symbolic)).map(|n| feed(&mut rng, &writer, n > 0)).collect_vec();
+    (rng, writer, outputs, feeds)
+}
+
+/// Checks a [`case`]. One that fails is saved.
+fn hold(seed: u64, style: Style, budget: usize, oracle: Target) -> Result<(), String> {
+    let (mut rng, writer, outputs, mut feeds) = case(seed, style, budget);
     let (file, threads) = (writer.encode(&outputs), *[1, 2, 2, 3].choose(&mut rng).unwrap());
     // What MaxPool makes of NaN depends on the order in which it meets its elements.
     let spoiled = with_nan(&mut rng, feeds[0].clone()).filter(|_| rng.random_bool(0.3));
@@ -137,4 +144,23 @@ fn large_models_agree_between_targets() {
     for_seeds(12, |seed| {
         hold(seed, [MIXED, CONVOLUTIONAL][seed as usize % 2], 100_000_000, Target::Portable)
     });
+}
+
+#[test]
+#[ignore = "writes test folders, whose expected outputs `models/zoo/expect.py` then adds"]
+fn write_models_for_a_peer() {
+    for seed in tilewright_tests::seeds(2000) {
+        let style = if seed % 8 == 0 { CONVOLUTIONAL } else { MIXED };
+        let (_, writer, outputs, feeds) = case(seed, style, 400_000);
+        let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("random/{seed}"));
+        for (number, feed) in feeds.iter().enumerate() {
+            let data = folder.join(format!("test_data_set_{number}"));
+            std::fs::create_dir_all(&data).unwrap();
+            for (position, (name, tensor)) in feed.iter().enumerate() {
+                let file = frontend::write_tensor(name, tensor.view());
+                std::fs::write(data.join(format!("input_{position}.pb")), file).unwrap();
+            }
+        }
+        std::fs::write(folder.join("model.onnx"), writer.encode(&outputs)).unwrap();
+    }
 }

@@ -90,7 +90,7 @@ fn mutated_text_never_panics() {
         .chain(documented())
         .chain(simd.split("\nkernel ").skip(1).map(|it| format!("kernel {it}")));
     let corpus = texts.chain([pyramid]).map(|text| pieces(&text)).collect_vec();
-    let ran = Cell::new(0);
+    let [ran, tried] = [Cell::new(0), Cell::new(0)];
     for_seeds(1500, |seed| {
         let rng = &mut StdRng::seed_from_u64(seed);
         let mut pieces = corpus.choose(rng).unwrap().clone();
@@ -98,8 +98,9 @@ fn mutated_text_never_panics() {
         let text = pieces.concat();
         let has_run =
             catch(|| try_out(&text, rng)).map_err(|report| format!("{report}\n{text}"))?;
-        ran.set(ran.get() + u32::from(has_run));
+        ran.update(|count| count + u32::from(has_run));
+        tried.update(|count| count + 1);
         Ok(())
     });
-    assert!(ran.get() > 0);
+    assert!(ran.get() >= tried.get() / 20, "only {ran:?} of {tried:?} were fit to run");
 }

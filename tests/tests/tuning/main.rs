@@ -1,6 +1,7 @@
 //! Records, and the tuner that writes them. Nothing here depends on how fast a good schedule is.
 
 mod applying;
+mod damage;
 mod format;
 mod searching;
 
