@@ -57,8 +57,9 @@ def quantised(float_model: Builder, form: Any) -> Builder:
         samples = iter(feeds)
         reader = type("Reader", (), {"get_next": lambda _: next(samples, None)})()
         unsigned = quantization.QuantType.QUInt8
+        # Without VNNI, ONNX Runtime saturates on weights that use all eight bits.
         quantization.quantize_static(
-            onnx.load(path), path, reader, form, per_channel=True, activation_type=unsigned
+            onnx.load(path), path, reader, form, per_channel=True, reduce_range=True, activation_type=unsigned
         )
         return feeds
 

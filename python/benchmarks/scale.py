@@ -11,6 +11,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -111,7 +112,9 @@ def main() -> None:
         for steps in sizes:
             with tempfile.TemporaryDirectory() as place:
                 folder = Path(place)
-                nodes = write(kind, steps, folder)
+                # A child's peak of memory starts from its parent's, so this process stays small.
+                with ProcessPoolExecutor(1) as writer:
+                    nodes = writer.submit(write, kind, steps, folder).result()
                 size = sum(file.stat().st_size for file in folder.iterdir()) / 1e6
                 seconds, peak = measure(given.tilewright, folder / "model.onnx")
             print(f"| {name} | {nodes:,} | {size:.0f} | {seconds:.2f} | {peak:.0f} |", flush=True)
