@@ -158,18 +158,20 @@ fn dequantize_linear(g: &mut Builder, n: &Node) -> Result<Value> {
 /// Unsigned bytes that span the range of `x` and zero.
 pub fn quantize_dynamically(g: &mut Builder, x: &Value) -> Result<(Value, Linear)> {
     let x = &g.cast(x, DType::F32);
-    let axes = (0..x.rank()).collect_vec();
-    let (outer, last) = axes.split_at(x.rank().saturating_sub(1));
-    // Rows come first, so that threads can share them.
-    let [least, most] = [Binary::Smaller, Binary::Larger].map(|op| {
-        let rows = g.reduce(op, x, last, |x| x);
-        let all = g.reduce(op, &rows, outer, |x| x);
-        all.at(&vec![0.into(); x.rank()]).binary(op, &Expr::number(DType::F32, 0.0))
+    let (rows, row) = x.shape().split_at(x.rank().saturating_sub(1));
+    // Threads share the rows, and find how far each reaches in both directions while it is in cache.
+    let reaches = g.compute(DType::F32, &[rows, &[2.into()]].concat(), |i| {
+        let (outer, sign) = (&i[..rows.len()], Expr::index(-&i[rows.len()] * 2 + 1));
+        Expr::reduce(Binary::Larger, row, |r| x.at(&[outer, r].concat()) * sign.cast(DType::F32))
     });
-    let span = most - &least;
+    let [above, below] = [0, 1].map(|side| {
+        let reach = |r: &[Index]| reaches.at(&[r, &[side.into()]].concat());
+        g.compute(DType::F32, &[], |_| Expr::reduce(Binary::Larger, rows, reach)).at(&[]).larger(0.0)
+    });
+    let span = above + &below;
     let scale =
         g.compute(DType::F32, &[], |_| span.equals(0.0).select(&span.like(1.0), &span / 255.0));
-    let zero = g.compute(DType::U8, &[], |_| clamped(&(-least / scale.at(&[])), DType::U8).round());
+    let zero = g.compute(DType::U8, &[], |_| clamped(&(below / scale.at(&[])), DType::U8).round());
     let linear = Linear { scale, zero };
     Ok((linear.quantize(g, x)?, linear))
 }

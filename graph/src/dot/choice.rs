@@ -36,7 +36,9 @@ pub fn chosen(graph: &mut Graph, goal: Goal) -> Vec<(BufferId, Binary)> {
             (Some(DType::U8), Some(DType::I8)) if goal.machine.has_dot(Binary::Dot4) => {
                 Binary::Dot4
             }
-            (Some(DType::U8 | DType::I8), Some(DType::U8 | DType::I8)) => Binary::Dot2,
+            (Some(DType::U8 | DType::I8), Some(DType::U8 | DType::I8)) => {
+                (!winograd::suits(graph, id, goal)).then_some(Binary::Dot2)?
+            }
             _ => {
                 let is_allowed = goal.algorithms == Algorithms::I16
                     && left.dtype() == DType::F32

@@ -28,6 +28,8 @@ pub struct Convolution {
     pub channel: Var,
     /// The channel of the result.
     pub column: Var,
+    /// Whether the factors are bytes, which are transformed as integers.
+    pub is_exact: bool,
 }
 
 impl Convolution {
@@ -35,7 +37,10 @@ impl Convolution {
         let stage = graph[id].pure_stage().filter(|_| !graph[id].is_constant())?;
         let [left, weights] = stage.contraction()?;
         let (source, index) = left.as_load()?;
-        if !graph[weights.as_load()?.0].is_constant() || left.dtype() != DType::F32 {
+        let filter = weights.as_load()?.0;
+        let is_byte = |id: &BufferId| matches!(graph[*id].result.dtype, DType::U8 | DType::I8);
+        let is_exact = [source, filter].iter().all(is_byte);
+        if !graph[filter].is_constant() || !is_exact && left.dtype() != DType::F32 {
             return None;
         }
         let (mut batch, mut windows, mut channels) = (Vec::new(), Vec::new(), Vec::new());
@@ -59,7 +64,7 @@ impl Convolution {
         let column = columns.exactly_one().ok()?.clone();
         let channel = channels.into_iter().exactly_one().ok()?;
         let (stage, index, weights) = (stage.clone(), index.to_vec(), weights.clone());
-        let found = Self { stage, source, index, weights, batch, windows, channel, column };
+        let found = Self { stage, source, index, weights, batch, windows, channel, column, is_exact };
         found.is_regular().then_some(found)
     }
 
@@ -71,11 +76,29 @@ impl Convolution {
             && self.stage.axes.len() == self.batch.len() + windows + 1
             && reduced.len() == windows + 1
             && reduced.iter().chain([&self.column]).all(is_fixed)
+            && (!self.is_exact || self.fits_words())
+    }
+
+    /// Whether the channels pair up, and any sum fits 32 bits though each window doubles it.
+    fn fits_words(&self) -> bool {
+        let depth: Index = self.stage.reduced_axes().iter().map(Var::extent).product();
+        let deepest = i64::from(i32::MAX >> self.windows.len()) / (255 * 255);
+        self.channel.extent() % 2 == 0 && depth.estimate() <= deepest
+    }
+
+    /// The type of tiles and products.
+    pub fn dtype(&self) -> DType {
+        if self.is_exact { DType::I32 } else { DType::F32 }
+    }
+
+    /// The elements that a tile has for each position: channels, or words of two.
+    pub fn depth(&self) -> Index {
+        self.channel.extent() / if self.is_exact { 2 } else { 1 }
     }
 
     /// Whether each innermost row of the tensor behind the `padding` is one pixel's channels.
     pub fn reads_channels_last(&self, graph: &Graph, padding: Option<&Stage>) -> bool {
-        let load = || Expr::load(self.source, DType::F32, self.index.clone());
+        let load = || Expr::load(self.source, self.dtype(), self.index.clone());
         padding.map_or_else(load, |padding| padding.at(&self.index)).loads().all(|(id, index)| {
             let buffer = &graph[id].result;
             buffer.innermost().is_some_and(|dim| {
@@ -103,6 +126,7 @@ impl fmt::Display for Convolution {
         let outputs = batch.iter().chain(windows.iter().map(|window| &window.output));
         let pixels = outputs.map(|axis| axis.extent().estimate()).format("x");
         let taps = windows.iter().map(|window| window.tap.extent()).format("x");
-        write!(f, "winograd {pixels} by {taps} from {} to {}", channel.extent(), column.extent())
+        let kind = if self.is_exact { "integer winograd" } else { "winograd" };
+        write!(f, "{kind} {pixels} by {taps} from {} to {}", channel.extent(), column.extent())
     }
 }

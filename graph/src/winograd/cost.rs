@@ -5,7 +5,7 @@ use super::transform::Transform;
 use crate::Goal;
 use itertools::Itertools;
 use std::iter;
-use tensor_ir::{Index, Machine, Var};
+use tensor_ir::{Index, Machine};
 
 /// The most elements in a tile. Rounding errors and the weights both grow with it.
 const MOST_POINTS: i64 = 96;
@@ -15,6 +15,9 @@ const BYTES_PER_CYCLE: f64 = 9.0;
 
 /// The multiply-adds of vectors that start in a cycle.
 const MULTIPLIES_PER_CYCLE: f64 = 2.0;
+
+/// The same for dot products of words, where each needs an addition of its own.
+const DOT_PRODUCTS_PER_CYCLE: f64 = 1.2;
 
 /// The cycles for which one vector of a tile is gathered or put back, and again for each transform.
 const CYCLES_PER_PASS: f64 = 2.5;
@@ -30,7 +33,12 @@ pub fn best_transforms(
 ) -> Option<Vec<Transform>> {
     let taps = convolution.windows.iter().map(|window| window.tap.extent().estimate());
     let direct = taps.clone().map(|taps| Transform { outputs: 1, taps }).collect_vec();
-    let sizes: &[i64] = if direct.len() == 1 { &[4, 6, 8] } else { &[4, 6] };
+    let sizes: &[i64] = match direct.len() {
+        // Only the smallest transforms have whole coefficients.
+        _ if convolution.is_exact => &[4],
+        1 => &[4, 6, 8],
+        _ => &[4, 6],
+    };
     let options = |taps| {
         let transforms = sizes.iter().map(move |size| Transform { outputs: size + 1 - taps, taps });
         transforms.filter(|transform| transform.outputs > 1)
@@ -52,13 +60,14 @@ fn points(transforms: &[Transform]) -> i64 {
 }
 
 fn cycles(convolution: &Convolution, transforms: &[Transform], machine: &Machine) -> f64 {
-    let Convolution { channel, column, .. } = convolution;
-    let count = |axis: &Var| axis.extent().estimate() as f64;
-    let vectors = |axis: &Var| axis.extent().div_ceil(machine.lanes() as i64).estimate() as f64;
+    let (channel, column) = (&convolution.depth(), convolution.column.extent());
+    let count = |extent: &Index| extent.estimate() as f64;
+    let vectors = |extent: &Index| extent.div_ceil(machine.lanes() as i64).estimate() as f64;
     let tiles: Index = convolution.grid(transforms).iter().product();
     let (tiles, points) = (tiles.estimate() as f64, points(transforms) as f64);
 
-    let multiplying = tiles * points * count(channel) * vectors(column) / MULTIPLIES_PER_CYCLE;
+    let rate = if convolution.is_exact { DOT_PRODUCTS_PER_CYCLE } else { MULTIPLIES_PER_CYCLE };
+    let multiplying = tiles * points * count(channel) * vectors(column) / rate;
     // Threads cannot share out the weights of only a few columns.
     let readers = if vectors(column) <= 2.0 { machine.threads.min(2) as f64 } else { 1.0 };
     let fetching = readers * points * count(channel) * count(column) * 4.0 / BYTES_PER_CYCLE;

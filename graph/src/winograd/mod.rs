@@ -6,6 +6,8 @@
 //! The transforms mix neighbours, so one huge input would spoil outputs that do not depend on it.
 //! A further node therefore watches the inputs, and stops the run with `IMPRECISE` so that it can
 //! be repeated by a plan that has only direct convolutions.
+//!
+//! Bytes need no watching. They are transformed as integers, two to a word, and the result is exact.
 
 mod convolution;
 mod cost;
@@ -19,7 +21,7 @@ use crate::{Algorithms, Goal};
 use convolution::Convolution;
 use rustc_hash::FxHashSet;
 use stages::Tiling;
-use tensor_ir::{BufferId, Stage};
+use tensor_ir::{Binary, BufferId, Stage};
 use transform::Transform;
 use watch::{bounded_by, watch};
 
@@ -27,13 +29,16 @@ use watch::{bounded_by, watch};
 const MOST_GATHERED_COST: i64 = 8;
 
 fn choose(graph: &Graph, id: BufferId, goal: Goal) -> Option<(Convolution, Vec<Transform>)> {
+    let convolution = Convolution::recognise(graph, id)?;
+    // Transformed bytes need 16 bits, which loses the gain where bytes have dot products of their own.
+    let pairs_pay = goal.machine.has_dot(Binary::Dot2) && !goal.machine.has_dot(Binary::Dot4);
     // The share of the direct form's time that the transformed one must beat.
     let share = match goal.algorithms {
         Algorithms::Direct => return None,
-        Algorithms::Fastest => 0.85,
-        Algorithms::I16 => 0.55,
+        _ if convolution.is_exact && !pairs_pay => return None,
+        Algorithms::I16 if !convolution.is_exact => 0.55,
+        Algorithms::Fastest | Algorithms::I16 => 0.85,
     };
-    let convolution = Convolution::recognise(graph, id)?;
     let transforms = cost::best_transforms(&convolution, goal, share)?;
     Some((convolution, transforms))
 }
@@ -54,11 +59,15 @@ pub(crate) fn rewrite(graph: &mut Graph, goal: Goal) -> Groups {
             continue;
         };
         graph.label_as(id);
-        let (padding, image) = absorbed_padding(graph, convolution.source, &exposed).unzip();
-        let image = image.unwrap_or(convolution.source);
-        let channels_last = convolution.reads_channels_last(graph, padding.as_ref());
-        let watcher =
-            watched.insert((image, channels_last)).then(|| watch(graph, image, channels_last));
+        let (mut padding, mut watcher) = (private_padding(graph, convolution.source, &exposed), None);
+        if !convolution.is_exact {
+            let image = padding.as_ref().and_then(|it| bounded_by(graph, &it.value));
+            padding = padding.filter(|_| image.is_some());
+            let image = image.unwrap_or(convolution.source);
+            let channels_last = convolution.reads_channels_last(graph, padding.as_ref());
+            let is_new = watched.insert((image, channels_last));
+            watcher = is_new.then(|| watch(graph, image, channels_last));
+        }
         let members = Tiling::new(&convolution, &transforms).rewrite(graph, padding.as_ref());
         groups.extend(members.into_iter().map(|member| (member, id)));
         if let Some(watcher) = watcher {
@@ -68,15 +77,10 @@ pub(crate) fn rewrite(graph: &mut Graph, goal: Goal) -> Groups {
     groups
 }
 
-/// The stage of a convolution's `source` if that need not be stored, and the node to watch instead.
-fn absorbed_padding(
-    graph: &Graph,
-    source: BufferId,
-    exposed: &[bool],
-) -> Option<(Stage, BufferId)> {
+/// The stage of a convolution's `source`, if that need not be stored.
+fn private_padding(graph: &Graph, source: BufferId, exposed: &[bool]) -> Option<Stage> {
     let stage = graph[source].pure_stage()?;
     let is_cheap = !stage.reduces() && stage.value.cost() <= MOST_GATHERED_COST;
     let is_private = !exposed[source.0] && graph.users(source).count() == 1;
-    let image = bounded_by(graph, &stage.value).filter(|_| is_cheap && is_private)?;
-    Some((stage.clone(), image))
+    (is_cheap && is_private).then(|| stage.clone())
 }

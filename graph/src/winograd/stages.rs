@@ -6,7 +6,10 @@ use super::transform::Transform;
 use crate::build::Value;
 use crate::graph::Graph;
 use itertools::{Itertools, izip};
-use tensor_ir::{BufferId, DType, Expr, Index, Stage, Substitution, Tensor, Var};
+use tensor_ir::{Binary, BufferId, Expr, Index, Scalar, Stage, Substitution, Tensor, Var};
+
+/// The sign bit of a word's low half.
+const LOW_SIGN: i64 = 0x8000;
 
 /// A convolution that is cut into tiles.
 pub struct Tiling<'a> {
@@ -33,18 +36,18 @@ impl<'a> Tiling<'a> {
         members.push(tiles.id);
         for window in 1..self.transforms.len() {
             let shape = self.output_shape(&tiles, window);
-            tiles = graph.compute(DType::F32, &shape, |at| self.output(&tiles, window, at));
+            tiles = graph.compute(tiles.dtype(), &shape, |at| self.output(&tiles, window, at));
             members.push(tiles.id);
         }
         graph.set_stage(self.convolution.stage.buffer, self.scatter(&tiles));
         members
     }
 
-    /// The shape of whole tiles of `channels`.
-    fn shape(&self, channels: &Var) -> Vec<Index> {
+    /// The shape of whole tiles of so many `channels`.
+    fn shape(&self, channels: &Index) -> Vec<Index> {
         let tile = self.transforms.iter().map(|transform| transform.size().into());
         let count = self.grid.iter().product();
-        [count].into_iter().chain(tile).chain([channels.extent().clone()]).collect()
+        [count].into_iter().chain(tile).chain([channels.clone()]).collect()
     }
 
     /// What the convolution's own axes are at an index into tiles of `channels`.
@@ -67,31 +70,52 @@ impl<'a> Tiling<'a> {
     fn gather(&self, graph: &mut Graph, padding: Option<&Stage>) -> Value {
         let Convolution { source, index, windows, channel, .. } = self.convolution;
         let source = graph.value(*source);
-        graph.compute(DType::F32, &self.shape(channel), |at| {
+        let element = |at: &[Index]| {
             let first_taps = windows.iter().map(|window| (window.tap.clone(), 0.into()));
             let axes = self.axes_at(at, channel).into_iter().chain(first_taps);
             let index = Substitution::of(axes).indices(index);
             let element = padding.map_or_else(|| source.at(&index), |padding| padding.at(&index));
             Expr::within(&index, source.shape(), element, 0.0)
+        };
+        graph.compute(self.convolution.dtype(), &self.shape(&self.convolution.depth()), |at| {
+            let (channel, front) = at.split_last().expect("there is a channel");
+            self.paired(channel, |channel| element(&[front, &[channel]].concat()))
         })
+    }
+
+    /// The `element` of a channel or, of bytes, the sum that has it in its low half and a later
+    /// channel's in its high half. Transforms are linear, so they work on both at once.
+    fn paired(&self, channel: &Index, element: impl Fn(Index) -> Expr) -> Expr {
+        let first = element(channel.clone());
+        match self.convolution.is_exact {
+            true => first + (element(channel + self.convolution.depth()) << 16),
+            false => first,
+        }
+    }
+
+    /// A [pair](Self::paired) as a factor: the high half gets back what a negative low one borrowed.
+    fn settled(&self, pair: Expr) -> Expr {
+        if self.convolution.is_exact { (pair + LOW_SIGN) ^ LOW_SIGN } else { pair }
     }
 
     fn transform_inputs(&self, graph: &mut Graph, tiles: &Value, window: usize) -> Value {
         let dim = dim(window);
-        graph.compute(DType::F32, tiles.shape(), |at| {
-            self.transforms[window].input(&at[dim], |n| along(tiles, at, dim, n))
+        graph.compute(tiles.dtype(), tiles.shape(), |at| {
+            let element = self.transforms[window].input(&at[dim], |n| along(tiles, at, dim, n));
+            if window + 1 == self.transforms.len() { self.settled(element) } else { element }
         })
     }
 
     /// For each position in a tile, the product of the transformed inputs and weights.
     fn multiply(&self, graph: &mut Graph, inputs: &Value) -> Value {
         let filter = Filter::new(graph, self.convolution, self.transforms);
-        let Convolution { channel, column, .. } = self.convolution;
-        graph.compute(DType::F32, &self.shape(column), |at| {
+        let Convolution { column, is_exact, .. } = self.convolution;
+        let op = if *is_exact { Binary::Dot2 } else { Binary::Mul };
+        graph.compute(inputs.dtype(), &self.shape(column.extent()), |at| {
             let (column, front) = at.split_last().expect("there is a column");
-            Expr::sum(std::slice::from_ref(channel.extent()), |channel| {
-                inputs.at(&[front, channel].concat())
-                    * filter.at(&front[dim(0)..], &channel[0], column)
+            Expr::sum(&[self.convolution.depth()], |channel| {
+                let weights = self.paired(&channel[0], |it| filter.at(&front[dim(0)..], &it, column));
+                inputs.at(&[front, channel].concat()).binary(op, &self.settled(weights))
             })
         })
     }
@@ -113,7 +137,11 @@ impl<'a> Tiling<'a> {
     fn scatter(&self, products: &Value) -> Stage {
         let Convolution { stage, windows, column, .. } = self.convolution;
         let (axes, at) = Expr::axes("i", &self.output_shape(products, 0));
-        let finished = stage.with_reduction(&self.output(products, 0, &at));
+        let mut total = self.output(products, 0, &at);
+        if self.convolution.is_exact {
+            total = total >> windows.len() as i64;
+        }
+        let finished = stage.with_reduction(&total);
         let mut placed = Substitution::of(self.axes_at(&at, column));
         let value = placed.apply(&finished.value);
         let exists = |Window { output, .. }: &Window| placed.index(&(output.extent() - output - 1));
@@ -146,22 +174,24 @@ struct Filter {
 impl Filter {
     fn new(graph: &mut Graph, convolution: &Convolution, transforms: &[Transform]) -> Self {
         let taps = transforms.iter().map(|t| 0..t.taps).multi_cartesian_product().collect_vec();
-        let factors = graph.constant(Self::factors(transforms, &taps));
+        let factors = graph.constant(Self::factors(convolution, transforms, &taps));
         let Convolution { windows, channel, column, weights, .. } = convolution;
         let axes = windows.iter().map(|window| &window.tap).chain([channel, column]);
-        let weights = graph.tabulate(DType::F32, &axes.cloned().collect_vec(), weights);
+        let weights = graph.tabulate(convolution.dtype(), &axes.cloned().collect_vec(), weights);
         Self { taps, factors, weights }
     }
 
-    fn factors(transforms: &[Transform], taps: &[Vec<i64>]) -> Tensor {
+    /// For integers, those of each window are doubled, which makes them whole.
+    fn factors(convolution: &Convolution, transforms: &[Transform], taps: &[Vec<i64>]) -> Tensor {
+        let (dtype, scale) = (convolution.dtype(), if convolution.is_exact { 2.0 } else { 1.0 });
         let sizes = || transforms.iter().map(|transform| transform.size() as usize);
         let positions = sizes().map(|size| 0..size).multi_cartesian_product();
         let factors = positions.cartesian_product(taps).map(|(rows, taps)| {
             let parts = izip!(transforms, rows, taps).map(|(t, row, &tap)| t.filter(row, tap));
-            parts.product::<f64>() as f32
+            Scalar::from(parts.map(|part| part * scale).product::<f64>())
         });
         let shape = sizes().chain([taps.len()]).collect_vec();
-        Tensor::new(&shape, factors.collect()).expect("there is a factor for each pair")
+        Tensor::from_scalars(dtype, &shape, factors).expect("there is a factor for each pair")
     }
 
     fn at(&self, position: &[Index], channel: &Index, column: &Index) -> Expr {

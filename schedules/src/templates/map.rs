@@ -46,13 +46,15 @@ pub fn schedule(sketch: &mut Sketch, context: &Context) {
         let alike = outer.iter().rposition(|axis| sketch.lookups_along(axis) == 0);
         inner.extend(alike.map(|position| jam(sketch, &mut outer, position)));
         outer.push(innermost);
-        return finish(sketch, context, outer, inner);
+        finish(sketch, context, outer, inner);
+        return;
     }
     let is_light = sketch.weight < HEAVY && inner.is_empty();
     if is_light && let Some(position) = crossing(sketch, &outer, &innermost) {
         let across = outer.remove(position);
         let tile = transpose(sketch, &mut outer, across, innermost);
-        return finish(sketch, context, outer, tile);
+        finish(sketch, context, outer, tile);
+        return;
     }
     // Vectors have no lanes of 64 bits.
     let is_wide = sketch.kernel.buffer(sketch.store().buffer).dtype.bits() > 32;
@@ -143,8 +145,10 @@ fn transpose(
     }
     let mut axes = [(across, Action::Vectorize as fn(_) -> _), (along, Action::Unroll)];
     let longer = usize::from(axes[1].0.typical > axes[0].0.typical);
-    if axes[1 - longer].0.typical > STREAMS {
-        let (blocks, block) = sketch.split(&axes[1 - longer].0, STREAMS);
+    let longer = usize::from(sketch.flag("longer", longer == 1));
+    let streams = sketch.choose("streams", STREAMS, [16, 32, 64, 256, 512]);
+    if axes[1 - longer].0.typical > streams {
+        let (blocks, block) = sketch.split(&axes[1 - longer].0, streams);
         outer.push(blocks);
         axes[1 - longer].0 = block;
     }
@@ -157,12 +161,19 @@ fn transpose(
     vec![unrolled, vector]
 }
 
-/// Orders the loops as `outer` then `inner`, with tasks made of the former if that is wanted.
-pub fn finish(sketch: &mut Sketch, context: &Context, mut outer: Vec<Axis>, inner: Vec<Axis>) {
+/// Orders the loops as `outer` then `inner`, with tasks made of the former if that is wanted. Returns
+/// what has become of them.
+pub fn finish(
+    sketch: &mut Sketch,
+    context: &Context,
+    mut outer: Vec<Axis>,
+    inner: Vec<Axis>,
+) -> Vec<Axis> {
     if context.shares {
         outer = sketch.share(outer, sketch.weight.saturating_mul(iterations(&inner)));
     }
-    sketch.reorder(&[outer, inner].concat());
+    sketch.reorder(&[&outer[..], &inner].concat());
+    outer
 }
 
 /// A scan or a scatter: independent axes run in parallel if outermost, and in lanes if innermost.
@@ -176,7 +187,8 @@ pub fn ordered(sketch: &mut Sketch, is_independent: impl Fn(&Axis) -> bool) {
     let contiguous =
         |axis: &Axis| sketch.references.iter().all(|r| !r.uses(axis) || r.is_contiguous(axis));
     if let Some(innermost) = inner.pop_if(|axis| is_independent(axis) && contiguous(axis)) {
-        let (tiles, vector) = sketch.tile(&innermost, sketch.lanes(), Action::Vectorize);
+        let width = sketch.lanes() * if innermost.fixed { 4 } else { 1 };
+        let (tiles, vector) = sketch.tile(&innermost, width, Action::Vectorize);
         inner.extend(tiles.into_iter().chain([vector]));
     } else if !outer.is_empty() && inner.last().is_some_and(|axis| !is_independent(axis)) {
         // Each step waits for the one before it, but not for those of other rows.

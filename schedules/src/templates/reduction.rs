@@ -28,6 +28,8 @@ pub fn schedule(sketch: &mut Sketch, context: &Context) {
         let vectors = sketch.choose("vectors", vectors, [1, 2, 4, 8]);
         let (tiles, vector) = sketch.tile(&row, vectors * lanes, Action::Vectorize);
         inner.extend(tiles.into_iter().chain([vector]));
+        // Results that read the same row follow one another.
+        outer.sort_by_key(|axis| !address.mentions(&axis.var));
     } else if let Some(columns) =
         outer.pop_if(|axis| near(axis) || worthwhile(axis) && sketch.weight > lanes)
     {

@@ -3,18 +3,22 @@
 //!
 //! Channels lie in lanes. A tile of neighbouring outputs shares its loads, and the first and last
 //! tiles of a row are peeled, so padding costs no copy and no test. Where each channel is a plane
-//! of its own, its columns take the place of the channels, and their padding is a mask.
+//! of its own, its columns take the place of the channels. Their padding is then a mask where masks
+//! are cheap, and otherwise a copy of one plane at a time.
 
 use super::sketch::{Axis, Reference, Sketch, div_ceil, iterations};
 use super::{Block, Context, map};
 use crate::Action;
-use tensor_ir::{Kind, Stage};
+use tensor_ir::{Isa, Kind, Stage};
 
 /// The rows from which making the overlap twice costs less than passing channels between threads.
 const ROWS_PER_THREAD: i64 = 14;
 
 /// The most taps along a row that are unrolled.
 const MOST_TAPS: i64 = 7;
+
+/// The most that are unrolled along the lanes as well.
+const MOST_PLANAR_TAPS: i64 = 3;
 
 /// The channel axis, the axis along a row, and the taps along a row.
 fn parts(sketch: &Sketch) -> Option<(Axis, Axis, Axis)> {
@@ -56,14 +60,14 @@ pub fn absorbs(sketch: &Sketch, producer: &Stage) -> bool {
     otherwise.as_constant().is_some()
         && aligned
         && is_window
-        && (sketch.machine.masks(sketch.kernel.buffer(*source).dtype) || !is_planar(sketch))
+        && (sketch.machine.isa == Isa::Avx512 || !is_planar(sketch))
         && !super::contraction::fits(sketch)
         && fits(sketch)
 }
 
 pub fn schedule(sketch: &mut Sketch, context: &Context) -> Option<Block> {
     let (channels, row, taps) = parts(sketch)?;
-    let is_fed = context.is_fed && !is_planar(sketch);
+    let is_planar = is_planar(sketch);
     let mut outer = Sketch::sorted(sketch.own(), &sketch.store().address);
     outer.retain(|axis| *axis != channels && *axis != row);
     let mut inner = sketch.select(|axis| axis.reduces && *axis != taps);
@@ -83,13 +87,17 @@ pub fn schedule(sketch: &mut Sketch, context: &Context) -> Option<Block> {
         sketch.mark(Action::Peel, tiles);
     }
 
-    let blocked = outer.pop_if(|_| is_fed);
+    let blocked = outer.pop_if(|_| context.is_fed && !is_planar);
     let Some(rows) = blocked else {
         let (channel_tiles, vector) = sketch.tile(&channels, sketch.lanes(), Action::Vectorize);
+        if let Some(columns) = inner.last().filter(|it| is_planar && it.fixed && it.typical <= MOST_PLANAR_TAPS) {
+            sketch.mark(Action::Unroll, columns);
+        }
         inner.extend([taps, outputs, vector]);
         inner.splice(0..0, row_tiles.into_iter().chain(channel_tiles));
-        map::finish(sketch, context, outer, inner);
-        return None;
+        let extents = outer.iter().map(|axis| (axis.var.clone(), 1)).collect();
+        let planes = map::finish(sketch, context, outer, inner).pop();
+        return Some(Block { site: sketch.site(&planes?), extents, pack_at: None });
     };
 
     // What feeds the stencil is made for some channels and rows at a time, and never leaves cache.

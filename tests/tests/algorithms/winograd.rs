@@ -1,7 +1,7 @@
 //! Winograd's convolution, and the guard that sends uneven inputs to the direct form.
 
 use crate::*;
-use itertools::{Itertools, izip};
+use itertools::{Itertools, iproduct, izip};
 use tilewright::ViewMut;
 use tilewright_tests::{fixtures::*, native_targets};
 
@@ -143,5 +143,35 @@ fn evenly_large_inputs_need_no_second_version() {
         let compiled = compile(&convolution.model(), target);
         assert_close(&run(&compiled, &x), &convolution.direct(&x, &[9, 9]), &target.to_string());
         assert_eq!(compiled.versions(), 1, "{target}");
+    }
+}
+
+#[test]
+fn bytes_give_exactly_the_direct_result() {
+    let rng = &mut StdRng::seed_from_u64(0);
+    let windows: [&[usize]; 3] = [&[3, 3], &[3], &[2, 3]];
+    for (taps, is_extreme) in iproduct!(windows, [false, true]) {
+        let mut bytes = |dtype: DType, shape: &[usize]| {
+            let (least, most) = dtype.integer_range();
+            let extreme = |it: Scalar| if it.to_i128() % 4 == 0 { least } else { most };
+            let any = random(rng, dtype, shape);
+            let extremes = any.scalars().map(|it| Scalar::from(extreme(it) as i32));
+            if is_extreme { Tensor::from_scalars(dtype, shape, extremes).unwrap() } else { any }
+        };
+        let weights = [
+            ("w", bytes(DType::I8, &[&[40, CHANNELS], taps].concat())),
+            ("zero", bytes(DType::U8, &[])),
+        ];
+        let conv = node("ConvInteger", &["x", "w", "zero"], "y");
+        let conv = with_ints(conv, "pads", &vec![1; 2 * taps.len()]);
+        let x = declare("x", DType::U8, Some(&["n", "64", "a", "b"][..2 + taps.len()]));
+        let model = model(&[x], &weights, &[conv]);
+        assert!(listing(&model, Target::X86V3, Stage::Compute).contains("32768"), "{taps:?}");
+
+        let x = bytes(DType::U8, &[2, CHANNELS, 7, 4][..2 + taps.len()]);
+        let want = run(&compile(&model, Target::Interpreter), &x);
+        for target in native_targets() {
+            assert_eq!(run(&compile(&model, target), &x), want, "{taps:?} on {target}");
+        }
     }
 }

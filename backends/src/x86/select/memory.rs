@@ -201,7 +201,7 @@ impl Selector<'_> {
         }
     }
 
-    fn upper_half(&mut self, vector: Reg) -> Reg {
+    pub(super) fn upper_half(&mut self, vector: Reg) -> Reg {
         let args = [vector.into(), Arg::byte(1)];
         self.compute(Code::VEX_Vextracti128_xmmm128_ymm_imm8, Width::Xmm, &args)
     }
