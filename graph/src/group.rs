@@ -118,7 +118,8 @@ impl Grouper<'_> {
         let is_statistic = |stage: &Stage| stage.reduces() && stage.contraction().is_none();
         stage.loads().any(|(operand, index)| {
             let is_ignored = |axis: &Var| !index.iter().any(|i| i.mentions(axis));
-            self.graph[operand].stages().iter().any(is_statistic) && stage.axes.iter().any(is_ignored)
+            self.graph[operand].stages().iter().any(is_statistic)
+                && stage.axes.iter().any(is_ignored)
         })
     }
 

@@ -11,8 +11,8 @@ pub(crate) fn unrounded(graph: &Graph, value: Expr) -> Expr {
     let sums_narrow = |id: BufferId| {
         graph[id].stages().iter().any(|stage| stage.reduces()) && graph.operands(id).all(is_narrow)
     };
-    let is_arithmetic =
-        exact.dtype() == DType::F32 && exact.loads().all(|(id, _)| is_narrow(id) || sums_narrow(id));
+    let is_arithmetic = exact.dtype() == DType::F32
+        && exact.loads().all(|(id, _)| is_narrow(id) || sums_narrow(id));
     if is_arithmetic { exact.clone() } else { value }
 }
 

@@ -120,7 +120,9 @@ def whisper_encoder(name: str) -> Builder:
         seconds = np.arange(30 * 16000) / 16000
         pitch = 2 * np.pi * np.cumsum(140 + 40 * np.sin(3 * seconds)) / 16000
         voice = sum(np.sin(harmonic * pitch) / harmonic for harmonic in range(1, 20))
-        sound = 0.1 * voice * np.sin(7 * seconds).clip(0) + 0.003 * rng.standard_normal(seconds.shape)
+        sound = 0.1 * voice * np.sin(7 * seconds).clip(0) + 0.003 * rng.standard_normal(
+            seconds.shape
+        )
         features = WhisperFeatureExtractor()(sound, sampling_rate=16000, return_tensors="np")
         feed = {"input_features": features.input_features}
         model = WhisperModel.from_pretrained(name).encoder

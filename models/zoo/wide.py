@@ -59,7 +59,13 @@ def quantised(float_model: Builder, form: Any) -> Builder:
         unsigned = quantization.QuantType.QUInt8
         # Without VNNI, ONNX Runtime saturates on weights that use all eight bits.
         quantization.quantize_static(
-            onnx.load(path), path, reader, form, per_channel=True, reduce_range=True, activation_type=unsigned
+            onnx.load(path),
+            path,
+            reader,
+            form,
+            per_channel=True,
+            reduce_range=True,
+            activation_type=unsigned,
         )
         return feeds
 

@@ -89,10 +89,14 @@ def main() -> None:
     for data in (it for folder in given.folders for it in sorted(folder.glob("test_data_set_*"))):
         name, feed = f"{data.parent.name}/{data.name}", read_inputs(data)
         both = sessions(data.parent / "model.onnx", feed, given.threads)
-        turns = [[throughput(it, feed, given.seconds / ROUNDS) for it in both] for _ in range(ROUNDS)]
+        turns = [
+            [throughput(it, feed, given.seconds / ROUNDS) for it in both] for _ in range(ROUNDS)
+        ]
         ours, theirs = (np.median([turn[side][0] for turn in turns]) for side in (0, 1))
         alike = all(turn[0][1] for turn in turns)
-        print(f"| {name} | {ours:.1f} | {theirs:.1f} | {ours / theirs:.2f}x | {alike} |", flush=True)
+        print(
+            f"| {name} | {ours:.1f} | {theirs:.1f} | {ours / theirs:.2f}x | {alike} |", flush=True
+        )
 
 
 if __name__ == "__main__":

@@ -166,7 +166,9 @@ pub fn quantize_dynamically(g: &mut Builder, x: &Value) -> Result<(Value, Linear
     });
     let [above, below] = [0, 1].map(|side| {
         let reach = |r: &[Index]| reaches.at(&[r, &[side.into()]].concat());
-        g.compute(DType::F32, &[], |_| Expr::reduce(Binary::Larger, rows, reach)).at(&[]).larger(0.0)
+        g.compute(DType::F32, &[], |_| Expr::reduce(Binary::Larger, rows, reach))
+            .at(&[])
+            .larger(0.0)
     });
     let span = above + &below;
     let scale =

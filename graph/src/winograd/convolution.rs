@@ -64,7 +64,8 @@ impl Convolution {
         let column = columns.exactly_one().ok()?.clone();
         let channel = channels.into_iter().exactly_one().ok()?;
         let (stage, index, weights) = (stage.clone(), index.to_vec(), weights.clone());
-        let found = Self { stage, source, index, weights, batch, windows, channel, column, is_exact };
+        let found =
+            Self { stage, source, index, weights, batch, windows, channel, column, is_exact };
         found.is_regular().then_some(found)
     }
 

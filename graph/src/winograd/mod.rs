@@ -59,7 +59,8 @@ pub(crate) fn rewrite(graph: &mut Graph, goal: Goal) -> Groups {
             continue;
         };
         graph.label_as(id);
-        let (mut padding, mut watcher) = (private_padding(graph, convolution.source, &exposed), None);
+        let (mut padding, mut watcher) =
+            (private_padding(graph, convolution.source, &exposed), None);
         if !convolution.is_exact {
             let image = padding.as_ref().and_then(|it| bounded_by(graph, &it.value));
             padding = padding.filter(|_| image.is_some());

@@ -114,7 +114,8 @@ impl<'a> Tiling<'a> {
         graph.compute(inputs.dtype(), &self.shape(column.extent()), |at| {
             let (column, front) = at.split_last().expect("there is a column");
             Expr::sum(&[self.convolution.depth()], |channel| {
-                let weights = self.paired(&channel[0], |it| filter.at(&front[dim(0)..], &it, column));
+                let weights =
+                    self.paired(&channel[0], |it| filter.at(&front[dim(0)..], &it, column));
                 inputs.at(&[front, channel].concat()).binary(op, &self.settled(weights))
             })
         })

@@ -22,9 +22,7 @@ pub fn with_seams(assignment: &Assignment, level: &Level, tile: &[Level]) -> Lev
         && inserts.is_empty()
         && l.cuts.iter().all(|cut| cut.as_constant().is_some())
     {
-        let is_join = |node: &&Expr| {
-            matches!(node.kind(), Kind::Guard { otherwise, .. } if otherwise.as_constant().is_none())
-        };
+        let is_join = |node: &&Expr| matches!(node.kind(), Kind::Guard { otherwise, .. } if otherwise.as_constant().is_none());
         let guards = assignment.value.nodes().into_iter().filter(is_join);
         let seams = guards.flat_map(Expr::indices).flat_map(|it| seams(it, &l.var, tile));
         let cuts = seams.filter(|seam| (1..count).contains(seam));

@@ -17,7 +17,10 @@ const MOST_INTERLEAVED: i64 = 40;
 const UNKNOWN_LANES: i64 = 32;
 
 /// The most rows that a transpose works along at once. Their open lines stay in the first cache.
-const STREAMS: i64 = 128;
+const RUN: i64 = 128;
+
+/// The lanes in a cache line.
+const LINE_LANES: i64 = 16;
 
 /// The rows that scalar code works on side by side.
 const JAMMED: i64 = 4;
@@ -123,7 +126,10 @@ fn crossing(sketch: &Sketch, outer: &[Axis], innermost: &Axis) -> Option<usize> 
         return Some(outer.len() - 1);
     }
     let is_contiguous = |axis: &Axis| loads().all(|r| !r.uses(axis) || r.is_contiguous(axis));
-    outer.iter().rposition(|axis| suits(axis) && is_contiguous(axis)).filter(|_| !is_near(innermost))
+    outer
+        .iter()
+        .rposition(|axis| suits(axis) && is_contiguous(axis))
+        .filter(|_| !is_near(innermost))
 }
 
 /// Adds to `outer` the loops over square tiles, which are read `across` and written `along`, and
@@ -144,17 +150,19 @@ fn transpose(
         along = sketch.fuse(&next, &along);
     }
     let mut axes = [(across, Action::Vectorize as fn(_) -> _), (along, Action::Unroll)];
-    let longer = usize::from(axes[1].0.typical > axes[0].0.typical);
-    let longer = usize::from(sketch.flag("longer", longer == 1));
-    let streams = sketch.choose("streams", STREAMS, [16, 32, 64, 256, 512]);
-    if axes[1 - longer].0.typical > streams {
-        let (blocks, block) = sketch.split(&axes[1 - longer].0, streams);
+    // Where a vector is only part of a cache line, a tile's neighbour must follow it along the reads.
+    let is_narrow = lanes < LINE_LANES;
+    let reads_on = sketch.flag("reads_on", is_narrow || axes[1].0.typical > axes[0].0.typical);
+    let run = sketch.choose("run", if is_narrow { 4 * RUN } else { RUN }, (4..11).map(|n| 1 << n));
+    let (inner, _) = &mut axes[usize::from(!reads_on)];
+    if inner.typical > run {
+        let blocks;
+        (blocks, *inner) = sketch.split(inner, run);
         outer.push(blocks);
-        axes[1 - longer].0 = block;
     }
     let [(mut first, vector), (mut second, unrolled)] =
         axes.map(|(axis, action)| sketch.tile(&axis, lanes, action));
-    if longer == 1 {
+    if reads_on {
         std::mem::swap(&mut first, &mut second);
     }
     outer.extend(first.into_iter().chain(second));

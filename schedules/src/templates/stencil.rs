@@ -14,6 +14,9 @@ use tensor_ir::{Isa, Kind, Stage};
 /// The rows from which making the overlap twice costs less than passing channels between threads.
 const ROWS_PER_THREAD: i64 = 14;
 
+/// The most outputs in a tile.
+const MOST_OUTPUTS: i64 = 8;
+
 /// The most taps along a row that are unrolled.
 const MOST_TAPS: i64 = 7;
 
@@ -75,8 +78,10 @@ pub fn schedule(sketch: &mut Sketch, context: &Context) -> Option<Block> {
         sketch.push(Action::Pack(crate::Side::Right, None));
     }
 
-    // Each output in a tile takes an accumulator, and about as many registers for its inputs.
-    let most = sketch.machine.registers() as i64 / 4;
+    // Each output in a tile takes an accumulator, and about `stride` registers for its inputs.
+    let window = &sketch.terms().next()?.address;
+    let stride = (window.mean_stride(&row.var) / window.mean_stride(&taps.var)).max(1.0) as i64;
+    let most = ((sketch.machine.registers() as i64 - 2) / (1 + stride)).clamp(1, MOST_OUTPUTS);
     let width = if row.fixed { div_ceil(row.typical, div_ceil(row.typical, most)) } else { 4 };
     let width = sketch.choose("outputs", width, 1..=2 * most);
     let (row_tiles, outputs) = sketch.tile(&row, width, Action::Unroll);
@@ -90,7 +95,9 @@ pub fn schedule(sketch: &mut Sketch, context: &Context) -> Option<Block> {
     let blocked = outer.pop_if(|_| context.is_fed && !is_planar);
     let Some(rows) = blocked else {
         let (channel_tiles, vector) = sketch.tile(&channels, sketch.lanes(), Action::Vectorize);
-        if let Some(columns) = inner.last().filter(|it| is_planar && it.fixed && it.typical <= MOST_PLANAR_TAPS) {
+        if let Some(columns) =
+            inner.last().filter(|it| is_planar && it.fixed && it.typical <= MOST_PLANAR_TAPS)
+        {
             sketch.mark(Action::Unroll, columns);
         }
         inner.extend([taps, outputs, vector]);

@@ -23,7 +23,8 @@ const MOST_BYTES: usize = 1 << 16;
 
 fn corpus() -> Vec<ModelProto> {
     let regression = Path::new(env!("CARGO_MANIFEST_DIR")).join("cases/regression");
-    let places = [regression].into_iter().chain(env::var_os("TILEWRIGHT_CORPUS").map(PathBuf::from));
+    let places =
+        [regression].into_iter().chain(env::var_os("TILEWRIGHT_CORPUS").map(PathBuf::from));
     let folders = places.flat_map(|place| TestFolder::all_at(&place).unwrap());
     let random = (0..40).map(|seed| {
         let Generator { writer, values, .. } = Generator::model(seed, MIXED, 4_000);

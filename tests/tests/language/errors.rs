@@ -96,7 +96,10 @@ fn what_is_over_a_limit_is_refused() {
         ("input t0: int32\nfor j in 0..999\nlet t{j + 1} = t{j} * 3\nend".into(), "200 deep"),
         (format!("fn f0(x) = x\n{doubling}output o = f60(1)"), "expands to over"),
         (format!("output o[x] = x{} for x < 2", " * x".repeat(16)), "degree of over 16"),
-        (format!("sizes a, b, c\nf[x] = x{power}\noutput o[y] = f[y + a + b + c] for y < 4"), "1024 terms"),
+        (
+            format!("sizes a, b, c\nf[x] = x{power}\noutput o[y] = f[y + a + b + c] for y < 4"),
+            "1024 terms",
+        ),
         ("for j in 0..9000000000000\nend".into(), "expands to over"),
         ("for j in 0..999\noutput o{j} = 1\nend".into(), "512 stages at most"),
         (format!("sizes x\ninput t0: int32\n{guards}\noutput o = t40"), "too many operations"),

@@ -114,6 +114,11 @@ fn whole_groups(picks: &[u8]) -> Option<Vec<usize>> {
     let lanes = picks.len();
     let groups = picks.iter().step_by(GROUP).map(|&pick| usize::from(pick) % lanes / GROUP);
     let groups = groups.collect_vec();
-    let expected = |lane: usize| 2 * lane / lanes * lanes + groups[lane / GROUP] * GROUP + lane % GROUP;
-    picks.iter().enumerate().all(|(lane, &pick)| usize::from(pick) == expected(lane)).then_some(groups)
+    let expected =
+        |lane: usize| 2 * lane / lanes * lanes + groups[lane / GROUP] * GROUP + lane % GROUP;
+    picks
+        .iter()
+        .enumerate()
+        .all(|(lane, &pick)| usize::from(pick) == expected(lane))
+        .then_some(groups)
 }
