@@ -219,7 +219,8 @@ impl Graph {
     /// Makes the run fail with `message` and the values of `shown` unless `holds` is non-negative.
     pub fn require(&mut self, holds: Index, message: &str, shown: &[Index]) {
         if !holds.is_non_negative() {
-            let check = Check { holds, message: message.into(), shown: shown.to_vec() };
+            let message = format!("{message}, in {}", self.label);
+            let check = Check { holds, message, shown: shown.to_vec() };
             self.push(DType::Bool, &[], Op::Check(check));
         }
     }

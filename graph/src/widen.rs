@@ -28,7 +28,10 @@ pub(crate) fn intermediates(graph: &mut Graph) {
         }
         let (mut stages, form) = (stages.clone(), form.clone());
         if !exposed[id.0] && graph[id].pure_stage().is_some() {
-            stages[0].value = unrounded(graph, stages[0].value.clone());
+            // The other side of a comparison may have been rounded.
+            let is_compared = graph.users(id).any(|user| graph[user].result.dtype == DType::Bool);
+            let value = stages[0].value.clone();
+            stages[0].value = if is_compared { value.cast(dtype) } else { unrounded(graph, value) };
             graph[id].result.dtype = DType::F32;
         } else {
             // What it copies may no longer be rounded.

@@ -149,14 +149,14 @@ fn evenly_large_inputs_need_no_second_version() {
 #[test]
 fn bytes_give_exactly_the_direct_result() {
     let rng = &mut StdRng::seed_from_u64(0);
-    let windows: [&[usize]; 3] = [&[3, 3], &[3], &[2, 3]];
+    let windows: [&[usize]; 3] = [&[3, 3], &[2, 3], &[3, 3, 3]];
     for (taps, is_extreme) in iproduct!(windows, [false, true]) {
         let mut bytes = |dtype: DType, shape: &[usize]| {
             let (least, most) = dtype.integer_range();
             let extreme = |it: Scalar| if it.to_i128() % 4 == 0 { least } else { most };
             let any = random(rng, dtype, shape);
-            let extremes = any.scalars().map(|it| Scalar::from(extreme(it) as i32));
-            if is_extreme { Tensor::from_scalars(dtype, shape, extremes).unwrap() } else { any }
+            let chosen = |it| if is_extreme { Scalar::from(extreme(it) as i32) } else { it };
+            Tensor::from_scalars(dtype, shape, any.scalars().map(chosen)).unwrap()
         };
         let weights = [
             ("w", bytes(DType::I8, &[&[40, CHANNELS], taps].concat())),
@@ -164,11 +164,11 @@ fn bytes_give_exactly_the_direct_result() {
         ];
         let conv = node("ConvInteger", &["x", "w", "zero"], "y");
         let conv = with_ints(conv, "pads", &vec![1; 2 * taps.len()]);
-        let x = declare("x", DType::U8, Some(&["n", "64", "a", "b"][..2 + taps.len()]));
+        let x = declare("x", DType::U8, Some(&["n", "64", "a", "b", "c"][..2 + taps.len()]));
         let model = model(&[x], &weights, &[conv]);
         assert!(listing(&model, Target::X86V3, Stage::Compute).contains("32768"), "{taps:?}");
 
-        let x = bytes(DType::U8, &[2, CHANNELS, 7, 4][..2 + taps.len()]);
+        let x = bytes(DType::U8, &[2, CHANNELS, 3, 4, 1][..2 + taps.len()]);
         let want = run(&compile(&model, Target::Interpreter), &x);
         for target in native_targets() {
             assert_eq!(run(&compile(&model, target), &x), want, "{taps:?} on {target}");

@@ -86,7 +86,11 @@ pub fn best(
 ) -> Tile {
     let (height, most_rows) = match rows {
         None => (1, 1),
-        Some(rows) if !rows.fixed => (rows.typical.max(4 * MOST_UNKNOWN_ROWS), MOST_UNKNOWN_ROWS),
+        // Plan for whole tiles, and for a lone row beside them where that is the usual case.
+        Some(rows) if !rows.fixed => {
+            let lone = i64::from(rows.typical == 1);
+            (rows.typical.max(4 * MOST_UNKNOWN_ROWS) + lone, MOST_UNKNOWN_ROWS)
+        }
         Some(rows) if scattered => (rows.typical, rows.typical.min(MOST_SCATTERED_ROWS)),
         Some(rows) => (rows.typical, rows.typical.min(MOST_ROWS)),
     };
