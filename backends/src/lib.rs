@@ -38,6 +38,12 @@ pub enum Error {
     NotBuiltIn(&'static str),
 }
 
+impl Error {
+    fn no_architecture(isa: Isa) -> Self {
+        Self::Unsupported(format!("{} code for another processor", isa.name()))
+    }
+}
+
 /// The emitter that wrote a piece of code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Emitter {

@@ -129,7 +129,7 @@ fn setup(options: &Options, settings: &Settings) -> Result<(Setup, Machine), Err
         (_, Target::Host, _) if Isa::Neon.is_available() => Machine::new(Isa::Neon, threads),
         (_, Target::Host, Some(machine)) if machine.isa.is_x86() => machine,
         // Code for a named target does not depend on the processor that compiles it.
-        (.., Some(Machine { isa, .. })) if isa.is_x86() || isa == Isa::Neon => {
+        (.., Some(Machine { isa, .. })) if isa.architecture().is_some() => {
             Machine::new(isa, threads)
         }
         (_, target, _) => return Err(Refusal::NoObjects(target).into()),
@@ -156,10 +156,8 @@ fn interface(
     let names = |ports: &[Port]| ports.iter().map(|port| port.name.clone()).collect();
     let processor = match machine.isa {
         Isa::Avx512 if machine.vnni => "x86-64-v4 with AVX-512 VNNI",
-        Isa::Avx512 => Target::X86V4.name(),
-        Isa::Avx2 => Target::X86V3.name(),
-        Isa::Neon => Target::Aarch64.name(),
-        _ => "any little-endian processor",
+        Isa::Scalar => "any little-endian processor",
+        isa => isa.name(),
     };
     Ok(Interface {
         name: name.clone(),

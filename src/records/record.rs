@@ -88,11 +88,8 @@ impl Key {
             return Self { target, threads: machine.threads, subject };
         }
         let target = match machine.isa {
-            Isa::Avx512 => "x86-64-v4".into(),
-            Isa::Avx2 => "x86-64-v3".into(),
-            Isa::Portable => format!("portable-{}", std::env::consts::ARCH),
-            Isa::Neon => "aarch64".into(),
-            Isa::Scalar => "scalar".into(),
+            isa @ Isa::Portable => format!("{}-{}", isa.name(), std::env::consts::ARCH),
+            isa => isa.name().into(),
         };
         let target = target + if machine.vnni { "+vnni" } else { "" };
         Self { target, threads: machine.threads, subject }

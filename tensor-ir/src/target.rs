@@ -17,6 +17,13 @@ pub enum Isa {
     Scalar,
 }
 
+struct Row {
+    name: &'static str,
+    architecture: Option<&'static str>,
+    lanes: usize,
+    registers: usize,
+}
+
 /// A processor core or a GPU, as far as it decides what is legal and what is fast.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Machine {
@@ -74,12 +81,7 @@ impl Machine {
 
     /// The number of 32-bit lanes in a vector.
     pub fn lanes(&self) -> usize {
-        match self.isa {
-            Isa::Avx512 => 16,
-            Isa::Avx2 => 8,
-            Isa::Portable | Isa::Neon => 4,
-            Isa::Scalar => 1,
-        }
+        self.isa.row().lanes
     }
 
     /// The lanes of a vector of `dtype`: more than [`Self::lanes`] if it can hold 8-bit or 16-bit
@@ -96,14 +98,7 @@ impl Machine {
 
     /// The number of vector registers that a loop can count on.
     pub fn registers(&self) -> usize {
-        match self.isa {
-            Isa::Avx512 => 32,
-            Isa::Avx2 | Isa::Scalar => 16,
-            // Cranelift's allocator needs some to spare, or it spills a whole tile.
-            Isa::Neon => 26,
-            Isa::Portable if cfg!(target_arch = "aarch64") => 26,
-            Isa::Portable => 14,
-        }
+        self.isa.row().registers
     }
 
     /// Whether some lanes of a vector can be loaded from or stored to elements of type `dtype`.
@@ -135,6 +130,29 @@ fn is_recent_zen() -> bool {
 }
 
 impl Isa {
+    fn row(self) -> Row {
+        let (name, architecture, lanes, registers) = match self {
+            Self::Avx512 => ("x86-64-v4", Some("x86_64"), 16, 32),
+            Self::Avx2 => ("x86-64-v3", Some("x86_64"), 8, 16),
+            // Cranelift's allocator needs some registers to spare, or it spills a whole tile.
+            Self::Neon => ("aarch64", Some("aarch64"), 4, 26),
+            Self::Portable if cfg!(target_arch = "aarch64") => ("portable", None, 4, 26),
+            Self::Portable => ("portable", None, 4, 14),
+            Self::Scalar => ("scalar", None, 1, 16),
+        };
+        Row { name, architecture, lanes, registers }
+    }
+
+    /// What records and headers call it.
+    pub fn name(self) -> &'static str {
+        self.row().name
+    }
+
+    /// The first part of a target triple, unless the instructions are those of any processor.
+    pub fn architecture(self) -> Option<&'static str> {
+        self.row().architecture
+    }
+
     /// Whether Tilewright's own x86-64 emitter writes these instructions.
     pub fn is_x86(self) -> bool {
         matches!(self, Self::Avx512 | Self::Avx2)

@@ -55,7 +55,7 @@ pub fn emit_portable(function: &Function, features: &[&str]) -> Result<Code, Err
 
 /// Any processor of the architecture that has `isa`.
 pub fn baseline(isa: Isa) -> Result<OwnedTargetIsa, Error> {
-    let architecture = if isa.is_x86() { "x86_64" } else { "aarch64" };
+    let architecture = isa.architecture().ok_or_else(|| Error::no_architecture(isa))?;
     let processor = isa::lookup_by_name(&format!("{architecture}-unknown-linux-gnu"));
     configure(&processor.map_err(|_| Error::NotBuiltIn(architecture))?).map_err(Error::Cranelift)
 }

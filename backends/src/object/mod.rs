@@ -18,7 +18,7 @@ use tensor_ir::{Isa, Machine};
 /// The object file of `unit`, for x86-64 or AArch64. Its own symbols start with `prefix`.
 pub fn object(unit: &Unit, machine: &Machine, prefix: &str) -> Result<Vec<u8>, Error> {
     let isa = cranelift::baseline(machine.isa)?;
-    let mut file = File::new(machine.isa);
+    let mut file = File::new(machine.isa)?;
     // The plans of a model have many kernels in common.
     let mut emitted = FxHashMap::default();
     for (number, kernel) in unit.kernels.iter().enumerate() {
@@ -55,13 +55,17 @@ struct File<'a> {
 }
 
 impl<'a> File<'a> {
-    fn new(isa: Isa) -> Self {
-        let architecture = if isa.is_x86() { Architecture::X86_64 } else { Architecture::Aarch64 };
+    fn new(isa: Isa) -> Result<Self, Error> {
+        let architecture = match isa {
+            Isa::Avx512 | Isa::Avx2 => Architecture::X86_64,
+            Isa::Neon => Architecture::Aarch64,
+            Isa::Portable | Isa::Scalar => return Err(Error::no_architecture(isa)),
+        };
         let mut object = Object::new(BinaryFormat::Elf, architecture, Endianness::Little);
         // Without this section, a linker makes the stack executable.
         object.add_section(Vec::new(), b".note.GNU-stack".into(), SectionKind::Other);
         let text = object.section_id(StandardSection::Text);
-        Self { object, text, symbols: FxHashMap::default() }
+        Ok(Self { object, text, symbols: FxHashMap::default() })
     }
 
     /// Also gives the function's offset in the text.
