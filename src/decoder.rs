@@ -48,7 +48,7 @@ impl Cache {
 
 impl Decoder {
     pub(crate) fn new(model: &Model, options: &Options) -> Result<Self, Error> {
-        if options.target.interface().is_some() {
+        if options.target.is_gpu() {
             return Err(Error::CacheOnDevice(options.target));
         }
         let mut bindings = model.bindings(options)?;

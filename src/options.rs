@@ -2,10 +2,12 @@
 
 use crate::{Error, Records};
 use itertools::Itertools;
+use runtime::device::Interface;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::num::NonZeroUsize;
 use std::str::FromStr;
+use tensor_ir::Isa;
 
 /// How to compile a model. The default suits most uses.
 #[derive(Clone, Debug, Default)]
@@ -21,28 +23,6 @@ pub struct Options {
     pub outputs: Vec<String>,
     /// What tuning has found. A record that does not apply is skipped, and leaves a notice there.
     pub records: Records,
-}
-
-/// The instructions that a compiled model uses.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub enum Target {
-    /// The best that this processor has.
-    #[default]
-    Host,
-    /// AVX2 and FMA.
-    X86V3,
-    /// AVX-512.
-    X86V4,
-    /// AArch64 with NEON, through Cranelift.
-    Aarch64,
-    /// 128-bit vectors on any processor, through Cranelift.
-    Portable,
-    /// None: the model is evaluated node by node, very slowly, as a reference for the others.
-    Interpreter,
-    /// A GPU through Vulkan, Metal or DirectX 12, in WGSL. It needs the Cargo feature `wgpu`.
-    Wgpu,
-    /// An NVIDIA GPU through its driver and NVRTC. It needs the Cargo feature `cuda`.
-    Cuda,
 }
 
 /// How the products of floats in matrix products, convolutions and attention are taken.
@@ -126,14 +106,63 @@ macro_rules! spellings {
         }
     };
 }
-spellings! {
-    Target, "target":
-    Host "host", X86V3 "x86-64-v3", X86V4 "x86-64-v4", Aarch64 "aarch64", Portable "portable",
-    Interpreter "interpreter", Wgpu "wgpu", Cuda "cuda"
-}
 spellings! { Precision, "precision": F32 "f32", I16 "i16", Tf32 "tf32", F16 "f16", Bf16 "bf16" }
 spellings! {
     Stage, "stage":
     Graph "graph", Dot "dot", Fused "fused", Compute "compute", Schedule "schedule", Nest "nest",
     Trace "trace", Loops "loops", Code "code"
+}
+
+/// What runs a target's kernels.
+#[derive(Clone, Copy)]
+pub(crate) enum Platform {
+    Host,
+    Processor(Isa),
+    Gpu(Interface),
+    Interpreter,
+}
+
+macro_rules! targets {
+    ($($(#[$attribute:meta])* $variant:ident $spelling:literal => $platform:expr,)*) => {
+        /// The instructions that a compiled model uses.
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+        pub enum Target {
+            $($(#[$attribute])* $variant),*
+        }
+
+        impl Target {
+            pub(crate) fn platform(self) -> Platform {
+                match self {
+                    $(Self::$variant => $platform),*
+                }
+            }
+        }
+
+        spellings! { Target, "target": $($variant $spelling),* }
+    };
+}
+targets! {
+    /// The best that this processor has.
+    #[default]
+    Host "host" => Platform::Host,
+    /// AVX2 and FMA.
+    X86V3 "x86-64-v3" => Platform::Processor(Isa::Avx2),
+    /// AVX-512.
+    X86V4 "x86-64-v4" => Platform::Processor(Isa::Avx512),
+    /// AArch64 with NEON, through Cranelift.
+    Aarch64 "aarch64" => Platform::Processor(Isa::Neon),
+    /// 128-bit vectors on any processor, through Cranelift.
+    Portable "portable" => Platform::Processor(Isa::Portable),
+    /// None: the model is evaluated node by node, very slowly, as a reference for the others.
+    Interpreter "interpreter" => Platform::Interpreter,
+    /// A GPU through Vulkan, Metal or DirectX 12, in WGSL. It needs the Cargo feature `wgpu`.
+    Wgpu "wgpu" => Platform::Gpu(Interface::Wgpu),
+    /// An NVIDIA GPU through its driver and NVRTC. It needs the Cargo feature `cuda`.
+    Cuda "cuda" => Platform::Gpu(Interface::Cuda),
+}
+
+impl Target {
+    pub(crate) fn is_gpu(self) -> bool {
+        matches!(self.platform(), Platform::Gpu(_))
+    }
 }

@@ -2,12 +2,13 @@
 
 use crate::device::{self, Placer};
 use crate::kernels::KernelId;
+use crate::options::Platform;
 use crate::{Error, Options, Precision, Records, Target};
 use graph::Algorithms;
-use runtime::device::{Device, Interface};
+use runtime::device::Device;
 use std::num::NonZeroUsize;
 use std::thread;
-use tensor_ir::{Isa, Machine, Plan};
+use tensor_ir::{Machine, Plan};
 
 /// All that decides how a model is compiled.
 #[derive(Clone)]
@@ -49,44 +50,22 @@ impl Options {
         let Self { target, precision, .. } = *self;
         let algorithms = match precision {
             Precision::F32 => Algorithms::Fastest,
-            Precision::I16 if target.interface().is_none() => Algorithms::I16,
+            Precision::I16 if !target.is_gpu() => Algorithms::I16,
             Precision::Tf32 | Precision::F16 | Precision::Bf16 if target == Target::Cuda => {
                 Algorithms::Fastest
             }
             _ => return Err(Error::UnavailablePrecision { precision, target }),
         };
         let (threads, records) = (self.threads().get(), self.records.clone());
-        let device = target.interface().map(Interface::open).transpose()?;
-        let gpu = device.map(|device| device::machine(device, target, precision)).transpose()?;
-        Ok(Setup {
-            machine: gpu.or(target.processor(threads)),
-            device,
-            threads,
-            algorithms,
-            records,
-        })
-    }
-}
-
-impl Target {
-    pub(crate) fn interface(self) -> Option<Interface> {
-        match self {
-            Self::Wgpu => Some(Interface::Wgpu),
-            Self::Cuda => Some(Interface::Cuda),
-            _ => None,
-        }
-    }
-
-    /// The processor to write code for, if it is one.
-    fn processor(self, threads: usize) -> Option<Machine> {
-        let isa = match self {
-            Self::Host => return Some(Machine::host(threads)),
-            Self::X86V3 => Isa::Avx2,
-            Self::X86V4 => Isa::Avx512,
-            Self::Aarch64 => Isa::Neon,
-            Self::Portable => Isa::Portable,
-            Self::Interpreter | Self::Wgpu | Self::Cuda => return None,
+        let (machine, device) = match target.platform() {
+            Platform::Host => (Some(Machine::host(threads)), None),
+            Platform::Processor(isa) => (Some(Machine::host_with(isa, threads)), None),
+            Platform::Gpu(interface) => {
+                let device = interface.open()?;
+                (Some(device::machine(device, target, precision)?), Some(device))
+            }
+            Platform::Interpreter => (None, None),
         };
-        Some(Machine::host_with(isa, threads))
+        Ok(Setup { machine, device, threads, algorithms, records })
     }
 }

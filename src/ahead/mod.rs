@@ -116,7 +116,7 @@ impl Model {
 }
 
 fn setup(options: &Options, settings: &Settings) -> Result<(Setup, Machine), Error> {
-    if options.target.interface().is_some() {
+    if options.target.is_gpu() {
         return Err(Refusal::NoObjects(options.target).into());
     }
     let (mut setup, threads) = (options.cross_setup()?, options.threads().get());
