@@ -25,8 +25,13 @@ impl Interface {
     }
 
     pub fn open(self) -> Result<Device, Error> {
-        static OPENED: [OnceLock<Result<Opened, String>>; 2] = [const { OnceLock::new() }; 2];
-        let opened = OPENED[self as usize].get_or_init(|| {
+        static WGPU: OnceLock<Result<Opened, String>> = OnceLock::new();
+        static CUDA: OnceLock<Result<Opened, String>> = OnceLock::new();
+        let once = match self {
+            Self::Wgpu => &WGPU,
+            Self::Cuda => &CUDA,
+        };
+        let opened = once.get_or_init(|| {
             let (api, properties) = self.find()?;
             Ok(Opened { interface: self, api, properties, process: process::id() })
         });
