@@ -11,7 +11,7 @@ use itertools::Itertools;
 use rayon::prelude::*;
 use runtime::{Pool, fold_constants};
 use schedules::{Lowered, Schedule};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::{iter, slice};
 use tensor_ir::plan::{Launch, Step, TensorId, TensorInfo};
 use tensor_ir::{Expr, Index, Kernel, Kind, Knob, Knobs, Machine, Plan, Role, Stage, Var};
@@ -37,7 +37,8 @@ pub struct Rig {
     /// One launch, which reads its sizes from the last input, as a model's are not known in advance.
     plan: Plan<KernelId>,
     inputs: Arc<[Tensor]>,
-    most_values: usize,
+    /// Known from the first trial of the default schedule.
+    most_values: OnceLock<usize>,
     habitat: Habitat,
     machine: Machine,
     device: Option<Device>,
@@ -57,8 +58,6 @@ impl Rig {
         let kernel = key.variant().specialise(&whole.kernel).ok()?.into_owned();
         let typical = with_typical_sizes(&kernel, sizes);
         let narrowed = Distinct { kernel, author: Author::default(), ..whole.clone() };
-        let default = guarded(|| lower(&whole.kernel, &whole.default_schedule(machine), machine));
-        let most_values = MOST_GROWTH * values(&default.ok()?) + SPARE_VALUES;
         let mut rigs = INTEGER_MASKS.into_iter().map(|mask| {
             let (plan, inputs) = single_launch(&whole, sizes, mask);
             let (whole, narrowed, typical) = (whole.clone(), narrowed.clone(), typical.clone());
@@ -69,7 +68,7 @@ impl Rig {
                 typical,
                 plan,
                 inputs: inputs.into(),
-                most_values,
+                most_values: OnceLock::new(),
                 habitat,
                 machine,
                 device,
@@ -99,29 +98,44 @@ impl Rig {
         constants.map(|constant| constant.bytes().len()).sum()
     }
 
+    /// Compiles the default schedule. From then on, those with far more code are refused.
     pub fn default_trial(&self) -> Result<Trial, Error> {
-        self.pool.install(|| self.trial(&self.whole, &self.default_schedule(), 1))
+        self.pool.install(|| {
+            let lowered = self.lower(&self.whole, &self.default_schedule())?;
+            self.most_values.get_or_init(|| MOST_GROWTH * values(&lowered) + SPARE_VALUES);
+            self.trial(&self.whole, lowered, 1)
+        })
     }
 
     /// Compiles schedules, such as records hold, on all the threads.
     pub fn trials(&self, schedules: &[&Schedule]) -> Vec<Result<Trial, Error>> {
-        let trial = |schedule: &&Schedule| self.trial(&self.narrowed, schedule, 1);
+        let trial = |schedule: &&Schedule| self.candidate(schedule, 1);
         self.pool.install(|| schedules.par_iter().with_max_len(1).map(trial).collect())
     }
 
     /// The seconds that a few of a schedule's tasks take. A launch cannot be interrupted, and this
     /// tells at little risk that a whole one would take far too long.
     pub fn probe(&self, schedule: &Schedule) -> Result<f64, Error> {
-        self.pool.install(|| self.trial(&self.narrowed, schedule, PROBED_SHARE))?.time()
+        self.pool.install(|| self.candidate(schedule, PROBED_SHARE))?.time()
+    }
+
+    fn candidate(&self, schedule: &Schedule, share: i64) -> Result<Trial, Error> {
+        let lowered = self.lower(&self.narrowed, schedule)?;
+        if self.most_values.get().is_some_and(|&most| values(&lowered) > most) {
+            return Err(self.narrowed.blame("its code is too long".into()));
+        }
+        self.trial(&self.narrowed, lowered, share)
+    }
+
+    fn lower(&self, distinct: &Distinct, schedule: &Schedule) -> Result<Lowered, Error> {
+        let lowered = guarded(|| lower(&distinct.kernel, schedule, &self.machine));
+        lowered.map_err(|cause| distinct.blame(cause))
     }
 
     /// A trial that runs one in `share` of the tasks.
-    fn trial(&self, distinct: &Distinct, schedule: &Schedule, share: i64) -> Result<Trial, Error> {
+    fn trial(&self, distinct: &Distinct, lowered: Lowered, share: i64) -> Result<Trial, Error> {
         let (kernel, machine) = (&distinct.kernel, &self.machine);
-        let emitted = guarded(|| match lower(kernel, schedule, machine)? {
-            lowered if values(&lowered) > self.most_values => Err("its code is too long".into()),
-            lowered => Emitted::from_loops(kernel, lowered, machine, self.device),
-        });
+        let emitted = guarded(|| Emitted::from_loops(kernel, lowered, machine, self.device));
         let mut emitted = emitted.map_err(|cause| distinct.blame(cause))?;
         if share > 1 {
             let threads = machine.threads as i64;
