@@ -43,7 +43,8 @@ pub struct Outcome {
     pub after: f64,
     pub verdict: Verdict,
     pub candidates: usize,
-    /// The time since the start, and what a run was then expected to take with the best so far.
+    /// The time since the start, and what a run was then expected to take with the best so far,
+    /// on a machine as fast as when `before` was measured.
     pub history: Vec<[f64; 2]>,
     pub algorithms: Vec<AlgorithmReport>,
     /// In the order of their first launches.

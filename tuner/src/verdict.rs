@@ -5,6 +5,7 @@ use crate::Verdict;
 use crate::desk::Done;
 use crate::race::{Laps, Series};
 use crate::session::{Session, counterpart};
+use std::mem;
 use std::ops::RangeInclusive;
 use std::rc::Rc;
 use tilewright::tuning::Build;
@@ -97,7 +98,10 @@ impl Session<'_> {
             if Rc::ptr_eq(chosen, &self.untuned) {
                 outcome.algorithms.clear();
             }
-            outcome.before = plain.total().median();
+            let first = mem::replace(&mut outcome.before, plain.total().median());
+            // The machine's speed may have drifted since the history began.
+            let drift = if first > 0.0 { outcome.before / first } else { 1.0 };
+            outcome.history.iter_mut().for_each(|[_, seconds]| *seconds *= drift);
             outcome.after = outcome.before * times.total().ratio(&plain.total());
             outcome.history.push([self.desk.now(), outcome.after]);
             (outcome.verdict, outcome.kernels) = (verdict, kernels);
