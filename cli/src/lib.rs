@@ -8,6 +8,7 @@ mod inspect;
 mod known_failures;
 mod model;
 mod options;
+mod outcome;
 mod page;
 mod profile;
 mod run;

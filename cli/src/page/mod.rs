@@ -3,7 +3,8 @@
 mod axis;
 mod charts;
 
-use crate::{text, tune};
+use crate::outcome::{changed_algorithms, summary};
+use crate::text;
 use itertools::Itertools;
 use maud::{DOCTYPE, Html, html};
 use models::Peaks;
@@ -35,13 +36,13 @@ pub fn of_tuning(model: &str, peaks: Peaks, report: &Report) -> String {
 fn tuning(peaks: Peaks, outcome: &Outcome) -> Html {
     let Outcome { before, after, candidates, kernels, .. } = outcome;
     html! {
-        h2 { (tune::summary(outcome)) }
+        h2 { (summary(outcome)) }
         (facts(&[
             (text::milliseconds(*before), "ms before"),
             (text::milliseconds(*after), "ms after"),
             (candidates.to_string(), "candidates measured"),
         ]))
-        ul { @for change in tune::changed_algorithms(outcome) { li { (change) } } }
+        ul { @for change in changed_algorithms(outcome) { li { (change) } } }
         .charts { (charts::best_so_far(outcome)) (charts::roofline(peaks, kernels)) }
         (table(kernels, true))
     }
