@@ -3,12 +3,10 @@
 use itertools::Itertools;
 use models::Source;
 use std::num::NonZeroUsize;
-use tensor_ir::Isa;
 use tilewright::{Model, Options, Stage, Target};
 
 /// With the size of their vector registers, and the accumulators that keep their multipliers busy.
-const X86: [(Target, Isa, &str, usize); 2] =
-    [(Target::X86V4, Isa::Avx512, "zmm", 16), (Target::X86V3, Isa::Avx2, "ymm", 12)];
+const X86: [(Target, &str, usize); 2] = [(Target::X86V4, "zmm", 16), (Target::X86V3, "ymm", 12)];
 
 fn inspect(model: &str, target: Target, stage: Stage) -> String {
     let options = Options { target, threads: NonZeroUsize::new(2), ..Options::default() };
@@ -77,8 +75,7 @@ fn the_hot_loop_of_a_contraction_is_multiply_adds_and_never_spills() {
         "op:conv,c=64,h=56,w=56,m=64,k=3",
         "op:conv,c=64,h=56,w=56,m=128,k=3,stride=2",
     ];
-    let available = X86.into_iter().filter(|(_, isa, ..)| isa.is_available());
-    for (model, (target, _, register, least)) in models.into_iter().cartesian_product(available) {
+    for (model, (target, register, least)) in models.into_iter().cartesian_product(X86) {
         let listing = inspect(model, target, Stage::Code);
         // The additions of a crossed product stand for multiplies.
         let is_fma = |text: &&&str| {
@@ -92,6 +89,15 @@ fn the_hot_loop_of_a_contraction_is_multiply_adds_and_never_spills() {
         assert!(fmas(&hot) >= least && hot.len() <= 2 * fmas(&hot) + 4, "{context}");
         assert!(!hot.iter().any(|text| text.contains("rsp")), "{context}");
     }
+}
+
+#[test]
+fn a_loop_along_a_concatenation_tests_nothing() {
+    let text = "input a: float32[n, 640]\ninput b: float32[n, 320]
+        output out[y, x] = 2.0 * (if x < 640 then a[y, x] else b[y, x - 640]) for y < n, x < 960";
+    let options = Options { target: Target::X86V3, ..Options::default() };
+    let listing = Model::from_text(text).unwrap().inspect(&options, Stage::Code).unwrap();
+    assert!(innermost_loops(&listing).len() == 2 && !listing.contains("vmask"), "{listing}");
 }
 
 /// The longest innermost loop of a kernel, for AVX-512. It must not spill.
@@ -126,7 +132,7 @@ fn narrow_integers_lookups_and_register_views_take_few_instructions() {
         (map("int32", "table[clamp(a[x], 0, 499)]"), &[("vgatherdps", 4), ("j", 1)]),
         (transpose.into(), &[("vshuf", 64), ("vperm", 0)]),
     ];
-    for (text, expected) in cases.into_iter().filter(|_| Isa::Avx512.is_available()) {
+    for (text, expected) in cases {
         let hot = hot_loop(&text);
         for &(name, count) in expected {
             assert_eq!(

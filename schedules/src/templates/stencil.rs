@@ -80,7 +80,8 @@ pub fn schedule(sketch: &mut Sketch, context: &Context) -> Option<Block> {
 
     // Each output in a tile takes an accumulator, and about `stride` registers for its inputs.
     let window = &sketch.terms().next()?.address;
-    let stride = (window.mean_stride(&row.var) / window.mean_stride(&taps.var).max(1.0)).max(1.0) as i64;
+    let stride =
+        (window.mean_stride(&row.var) / window.mean_stride(&taps.var).max(1.0)).max(1.0) as i64;
     let most = ((sketch.machine.registers() as i64 - 2) / (1 + stride)).clamp(1, MOST_OUTPUTS);
     let width = if row.fixed { div_ceil(row.typical, div_ceil(row.typical, most)) } else { 4 };
     let width = sketch.choose("outputs", width, 1..=2 * most);

@@ -6,6 +6,7 @@ mod lookups;
 mod normalization;
 mod products;
 mod qdq;
+mod widths;
 mod winograd;
 
 use models::Tolerance;

@@ -79,7 +79,7 @@ impl Vandal<'_> {
                     declared.elem_type = self.rng.random_range(0..28);
                 }
                 let size = declared.shape.as_mut()?.dim.choose_mut(&mut self.rng)?;
-                size.dim_value = Some(self.number()).filter(|_| self.rng.random_bool(0.7));
+                size.dim_value = self.rng.random_bool(0.7).then(|| self.number());
             }
             _ => {
                 let node = graph.node.choose_mut(&mut self.rng)?;

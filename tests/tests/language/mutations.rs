@@ -74,7 +74,9 @@ fn try_out(text: &str, rng: &mut StdRng) -> Result<bool, String> {
     let is_filled = |output: &Tensor| !output.bytes().is_empty();
     match (compiled.run(&feed.views()), run_on(Target::Interpreter, &model, &inputs)) {
         // A launch with an empty output is skipped, which for the interpreter is all of the stages.
-        (Err(error), Ok(outputs)) if is_exact(&kernel) && outputs.iter().all(is_filled) => Err(format!("at {sizes:?}: {error}")),
+        (Err(error), Ok(outputs)) if is_exact(&kernel) && outputs.iter().all(is_filled) => {
+            Err(format!("at {sizes:?}: {error}"))
+        }
         (Ok(found), Ok(expected)) if is_exact(&kernel) && found != expected => {
             Err(format!("at {sizes:?}, the results differ"))
         }
