@@ -6,6 +6,7 @@ The weights are random, and the exporter is PyTorch's older one, which spells op
 """
 
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -92,7 +93,7 @@ class Recurrent(nn.Module):
 
 
 def convolutions(channels: Sequence[int], taps: int, stride: int) -> nn.Module:
-    pairs = zip(channels, channels[1:], strict=False)
+    pairs = pairwise(channels)
     layers = ([nn.Conv1d(a, b, taps, stride, taps // 2), nn.ReLU()] for a, b in pairs)
     return nn.Sequential(*(layer for pair in layers for layer in pair))
 
@@ -146,7 +147,7 @@ class Segmenter(nn.Module):
 
     def __init__(self, widths: Sequence[int] = (3, 19, 38, 76, 152)) -> None:
         super().__init__()
-        pairs = list(zip(widths, widths[1:], strict=False))
+        pairs = list(pairwise(widths))
         self.down = nn.ModuleList(nn.Sequential(block(a, b), block(b, b)) for a, b in pairs)
         self.up = nn.ModuleList(block(a + b, a) for a, b in reversed(pairs[1:]))
         self.classes = nn.Conv2d(widths[1], 7, 1)

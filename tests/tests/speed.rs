@@ -100,6 +100,14 @@ fn a_loop_along_a_concatenation_tests_nothing() {
     assert!(innermost_loops(&listing).len() == 2 && !listing.contains("vmask"), "{listing}");
 }
 
+#[test]
+fn products_of_bytes_never_spill() {
+    let listing = inspect("op:matmulinteger,m=120,k=384,n=384", Target::X86V3, Stage::Code);
+    let is_product = |body: &Vec<&str>| body.iter().any(|text| text.starts_with("vpmaddwd"));
+    let hot = innermost_loops(&listing).into_iter().filter(is_product).concat();
+    assert!(!hot.is_empty() && !hot.iter().any(|text| text.contains("rsp")), "{hot:#?}");
+}
+
 /// The longest innermost loop of a kernel, for AVX-512. It must not spill.
 fn hot_loop(text: &str) -> Vec<String> {
     let options = Options { target: Target::X86V4, ..Options::default() };

@@ -78,11 +78,13 @@ pub fn schedule(sketch: &mut Sketch, context: &Context) -> Option<Block> {
         sketch.push(Action::Pack(crate::Side::Right, None));
     }
 
-    // Each output in a tile takes an accumulator, and about `stride` registers for its inputs.
+    // Each output in a tile takes an accumulator, and about `stride` registers for its inputs. With no
+    // weights to share among them, a strided window gains little from many.
     let window = &sketch.terms().next()?.address;
     let stride =
         (window.mean_stride(&row.var) / window.mean_stride(&taps.var).max(1.0)).max(1.0) as i64;
-    let most = ((sketch.machine.registers() as i64 - 2) / (1 + stride)).clamp(1, MOST_OUTPUTS);
+    let sharing = if sketch.stage.factors().is_some() { 1 } else { stride };
+    let most = ((sketch.machine.registers() as i64 - 2) / (stride + sharing)).clamp(1, MOST_OUTPUTS);
     let width = if row.fixed { div_ceil(row.typical, div_ceil(row.typical, most)) } else { 4 };
     let width = sketch.choose("outputs", width, 1..=2 * most);
     let (row_tiles, outputs) = sketch.tile(&row, width, Action::Unroll);

@@ -71,7 +71,8 @@ fn free_registers(sketch: &Sketch, columns: &Axis) -> i64 {
         |node: &&Expr| matches!(node.kind(), Kind::Binary(op, ..) if op.fields().is_some());
     let product = !machine.vnni && sketch.stage.value.nodes().iter().any(is_dot);
     let mask = machine.isa == Isa::Avx2 && columns.fixed && columns.typical % sketch.lanes() != 0;
-    machine.registers() as i64 - i64::from(product) - i64::from(mask)
+    // With only one for the products, the allocator spills accumulators.
+    machine.registers() as i64 - 2 * i64::from(product) - i64::from(mask)
 }
 
 /// The fastest tile for `rows` by `columns` results, each a sum of `depth` products, whose panels
@@ -86,11 +87,7 @@ pub fn best(
 ) -> Tile {
     let (height, most_rows) = match rows {
         None => (1, 1),
-        // Plan for whole tiles, and for a lone row beside them where that is the usual case.
-        Some(rows) if !rows.fixed => {
-            let lone = i64::from(rows.typical == 1);
-            (rows.typical.max(4 * MOST_UNKNOWN_ROWS) + lone, MOST_UNKNOWN_ROWS)
-        }
+        Some(rows) if !rows.fixed => (rows.typical.max(4 * MOST_UNKNOWN_ROWS), MOST_UNKNOWN_ROWS),
         Some(rows) if scattered => (rows.typical, rows.typical.min(MOST_SCATTERED_ROWS)),
         Some(rows) => (rows.typical, rows.typical.min(MOST_ROWS)),
     };

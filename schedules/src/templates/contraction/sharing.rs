@@ -76,7 +76,9 @@ impl Sharing {
         let tile = register_tile::chosen(sketch, tile, height, &loops.columns);
         let steps_in =
             |bytes: i64| (bytes / (tile.vectors * sketch.lanes() * step_bytes)).min(depth);
-        let slab = sketch.size("slab", steps_in(sketch.machine.l2_bytes / 4), depth);
+        let l2 = sketch.machine.l2_bytes;
+        let slab = if steps_in(l2 / 3) == depth { depth } else { steps_in(l2 / 4) };
+        let slab = sketch.size("slab", slab, depth);
         let strip = if products > 1 { steps_in(sketch.machine.l1_bytes * 4 / 5) } else { depth };
         let strip = sketch.size("strip", strip, depth);
         let is_reused = height > tile.rows;

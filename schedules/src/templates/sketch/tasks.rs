@@ -12,6 +12,9 @@ pub const LEAST_TASK: i64 = 1 << 15;
 /// The operations beyond which a longer task saves nothing more.
 const MOST_TASK: i64 = 16 * LEAST_TASK;
 
+/// The threads may stand idle for one part in so many of a loop.
+const IDLE_SHARE: i64 = 16;
+
 impl Sketch<'_> {
     /// Makes tasks of the outermost of `axes`, given the `work` of one innermost iteration, and
     /// returns the loops, outermost first.
@@ -39,6 +42,14 @@ impl Sketch<'_> {
     /// A block size of about `size` that cuts `extent` into equal shares for the threads.
     pub fn balanced(&self, extent: i64, size: i64) -> i64 {
         let threads = self.machine.threads as i64;
-        div_ceil(extent, div_ceil(div_ceil(extent, size), threads) * threads)
+        let each = div_ceil(div_ceil(extent, size), threads);
+        let length = |each: i64| div_ceil(extent, each * threads);
+        // A short last block leaves its thread idle, which one block more or fewer may mend.
+        let idle = |each: &i64| {
+            let longest = length(*each) * div_ceil(div_ceil(extent, length(*each)), threads);
+            (longest * threads - extent).max(extent / IDLE_SHARE)
+        };
+        let counts = [each, each + 1, (each - 1).max(1)];
+        length(counts.into_iter().min_by_key(idle).unwrap_or(each))
     }
 }
