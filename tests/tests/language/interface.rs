@@ -116,6 +116,47 @@ fn rust_and_text_spell_the_same_kernel() {
 }
 
 #[test]
+fn rust_spells_constants_updates_and_variants() {
+    let text = "
+        kernel rest
+        input a: int32[h, w]
+        constant taps: int32[3]
+        output o: int32[h, w]
+        o[y, x] = if a[y, x] > 2 then max(a[y, x], 4) else 0 for y < h, x < w
+        o[y, x] += taps[k] for k < 3, y < h, x < w
+        output total[y] = sum(x: a[y, x])
+        schedule
+        o: fuse y x into p; parallel p on 2
+        o.1: unroll k
+        total: rfactor x by 2 into part piece
+        part: parallel piece
+        when w = 1..4
+        total: stage a at total y";
+    let mut kernel = Kernel::new("rest");
+    let [y, x, k, h, w] = vars(["y", "x", "k", "h", "w"]);
+    let a = kernel.input("a", DType::I32, [h, w]);
+    let taps = kernel.constant("taps", DType::I32, [3]);
+    let o = kernel.output_buffer("o", DType::I32, [h, w]);
+    let raised = a.at([y, x]).gt(2).choose(Term::call("max", (a.at([y, x]), 4)), 0);
+    kernel.assign(o.at([y, x]), raised).over([y.below(h), x.below(w)]);
+    kernel.add_to(o.at([y, x]), taps.at([k])).over([k.below(3), y.below(h), x.below(w)]);
+    let total = kernel.output("total", [y], a.at([y, x]).sum_over([x]));
+    kernel.schedule(&o).fuse(y, x, "p").parallel_on("p", 2);
+    kernel.schedule_update(&o, 1).unroll(k);
+    let part = kernel.schedule(&total).rfactor(x, 2, "part", "piece");
+    kernel.schedule(&part).parallel("piece");
+    kernel.when(w, 1..=4);
+    kernel.schedule(&total).stage(&a, y);
+
+    let built = Model::from_kernel(&kernel).unwrap();
+    assert_eq!(listing(&built), listing(&model(text)));
+    let built = built.with_constant("taps", vector(&[10, 20, 70])).unwrap();
+    let results = run(&built, &[("a", counting(&[2, 3]))]);
+    assert_eq!(numbers(&results[0]), [100., 100., 100., 104., 104., 105.]);
+    assert_eq!(numbers(&results[1]), [3., 12.]);
+}
+
+#[test]
 fn an_error_in_rust_points_at_the_call() {
     let mut kernel = Kernel::new("faulty");
     let a = kernel.input("a", DType::F32, ["n"]);
