@@ -69,3 +69,16 @@ pub use records::{Notice, Records};
 pub use runtime::KernelTime;
 pub use runtime::device::{Device, DeviceTensor};
 pub use tensor_ir::{DType, Element, Tensor, TensorError, View, ViewMut};
+
+/// The manual's Rust examples, as documentation tests.
+#[cfg(doctest)]
+mod manual {
+    #[doc = include_str!("../README.md")]
+    struct Readme;
+    #[doc = include_str!("../docs/gpu.md")]
+    struct Gpu;
+    #[doc = include_str!("../docs/kernels.md")]
+    struct Kernels;
+    #[doc = include_str!("../docs/tuning.md")]
+    struct Tuning;
+}
