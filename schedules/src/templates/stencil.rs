@@ -84,7 +84,8 @@ pub fn schedule(sketch: &mut Sketch, context: &Context) -> Option<Block> {
     let stride =
         (window.mean_stride(&row.var) / window.mean_stride(&taps.var).max(1.0)).max(1.0) as i64;
     let sharing = if sketch.stage.factors().is_some() { 1 } else { stride };
-    let most = ((sketch.machine.registers() as i64 - 2) / (stride + sharing)).clamp(1, MOST_OUTPUTS);
+    let most =
+        ((sketch.machine.registers() as i64 - 2) / (stride + sharing)).clamp(1, MOST_OUTPUTS);
     let width = if row.fixed { div_ceil(row.typical, div_ceil(row.typical, most)) } else { 4 };
     let width = sketch.choose("outputs", width, 1..=2 * most);
     let (row_tiles, outputs) = sketch.tile(&row, width, Action::Unroll);
