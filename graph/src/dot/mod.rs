@@ -34,7 +34,23 @@ pub(crate) fn rewrite(graph: &mut Graph, goal: Goal) -> bool {
             }
         }
     }
+    for id in graph.prune().into_iter().filter(|_| goal.machine.has_dot(Binary::Dot2)) {
+        multiply_halves(graph, id);
+    }
     !made.is_empty()
+}
+
+/// Bytes that are left unpacked, as in a depthwise convolution, still multiply faster as words. The high
+/// half of an unsigned one is zero, so their dot product is their product.
+fn multiply_halves(graph: &mut Graph, id: BufferId) -> Option<()> {
+    let stage = graph[id].pure_stage()?;
+    let [left, right] = stage.factors()?;
+    let stored = |factor: &Expr| Some(graph[factor.as_load()?.0].result.dtype);
+    matches!((stored(left)?, stored(right)?), (DType::U8, DType::U8 | DType::I8)).then_some(())?;
+    let axes = stage.reduced_axes().to_vec();
+    let total = Expr::reduce_over(Binary::Add, axes, left.binary(Binary::Dot2, right));
+    graph.set_stage(id, stage.with_reduction(&total));
+    Some(())
 }
 
 /// Cuts a long sum of floats into a chain of nodes, of which each adds a piece to the one before.

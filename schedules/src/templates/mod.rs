@@ -59,7 +59,7 @@ pub fn template(kernel: &Kernel, machine: &Machine, knobs: &Knobs) -> Schedule {
     if let Some(gpu) = machine.gpu {
         return gpu::template(kernel, gpu, Setting { machine, knobs });
     }
-    let single = contraction::single_row_size(kernel).map(|size| {
+    let single = contraction::single_row_size(kernel, machine).map(|size| {
         let setting = Setting { machine, knobs: &Knobs::default() };
         Variant::when_one(&size, steps(&kernel.specialised(&size, 1), setting))
     });

@@ -48,6 +48,8 @@ impl Loops {
         let merged = sketch.merge(rows.split_off(apart));
         let can_host = merged.len() == count || short <= apart + 1;
         rows.extend(merged);
+        // An axis that usually has one row would make poor tiles.
+        rows.sort_by_key(|axis| is_fed || axis.typical > 1);
         let columns = sketch.merge(exclusive(sketch, Side::Right)).pop().expect("it has columns");
         let batch = sketch.select(|axis| !axis.reduces && !rows.contains(axis) && *axis != columns);
         Self { batch, rows, columns, depth, can_host }

@@ -12,7 +12,7 @@ use super::{Block, Context};
 use crate::{Action, Side, SizeRange, Step, Variant};
 use loops::{Loops, exclusive};
 use sharing::{LEAST_PRODUCTS, RowBlocks, Sharing};
-use tensor_ir::{DType, Kernel, Role, Stage, Var};
+use tensor_ir::{DType, Index, Kernel, Machine, Role, Stage, Var};
 
 /// The rows from which a packed copy of activations pays for itself.
 const ROWS_TO_PACK: i64 = 12;
@@ -63,14 +63,18 @@ pub fn fits(sketch: &Sketch) -> bool {
     !((columns.typical < LEAST_REUSE || few_rows) && sketch.reduced().iter().any(along))
 }
 
-/// A size that counts the rows of a contraction whose right factor is packed in every run. With a
-/// single row that packing is wasted, so the case is worth a schedule of its own.
-pub fn single_row_size(kernel: &Kernel) -> Option<Var> {
+/// A size that counts the rows of a contraction, if a single row is worth a schedule of its own. It
+/// wastes a packing that is done in every run. And it needs wider panels of weights to hide the latency
+/// of its sums, which is worth a second copy if it is the usual case and they stay in cache.
+pub fn single_row_size(kernel: &Kernel, machine: &Machine) -> Option<Var> {
     let contractions = || kernel.stages.iter().filter(|stage| stage.reuses());
-    if contractions().any(|stage| right(kernel, stage) == Right::Weights) {
-        return None;
-    }
-    row_size(contractions().next()?)
+    let size = row_size(contractions().next()?)?;
+    let suits = |stage: &Stage| {
+        let weights = stage.iterations().estimate().saturating_mul(4);
+        right(kernel, stage) != Right::Weights
+            || Index::from(&size).estimate() == 1 && weights <= machine.l2_bytes * 2
+    };
+    contractions().all(suits).then_some(size)
 }
 
 fn row_size(stage: &Stage) -> Option<Var> {
