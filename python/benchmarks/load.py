@@ -1,6 +1,6 @@
 """Put models under load: many callers, many runs, many compilations, and none at all.
 
-    python load.py [--threads N] [--seconds S] FOLDER ...
+    python load.py [--threads N] [--seconds S] [--runs N] FOLDER ...
 
 The throughput is measured on each ONNX test folder, and the rest on a small model of any length.
 """
@@ -63,7 +63,7 @@ def repeat(what: str, count: int, step: Callable[[], object]) -> None:
             print(f"after {done:,} {what}: {holdings()}", flush=True)
 
 
-def endure(threads: int) -> None:
+def endure(threads: int, runs: int) -> None:
     model, rng = onnx.parser.parse_model(ATTENTION).SerializeToString(), np.random.default_rng(0)
     rows = rng.standard_normal((100, 64), np.float32)
 
@@ -71,8 +71,8 @@ def endure(threads: int) -> None:
         session.run(None, {"x": rows[: rng.integers(len(rows))]})
 
     kept = tilewright.InferenceSession(model, threads=threads)
-    repeat("runs", 100_000, lambda: run(kept))
-    repeat("models", 1_000, lambda: run(tilewright.InferenceSession(model, threads=threads)))
+    repeat("runs", runs, lambda: run(kept))
+    repeat("models", runs // 100, lambda: run(tilewright.InferenceSession(model, threads=threads)))
     before = time.process_time()
     time.sleep(2)
     print(f"idle for 2 s: {(time.process_time() - before) * 1e3:.2f} ms of CPU")
@@ -83,8 +83,9 @@ def main() -> None:
     parser.add_argument("folders", nargs="*", type=Path)
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--seconds", type=float, default=4)
+    parser.add_argument("--runs", type=int, default=100_000, help="a hundred for each compilation")
     given = parser.parse_args()
-    endure(given.threads)
+    endure(given.threads, given.runs)
     print("| runs a second | Tilewright | ONNX Runtime | speed | same bits |\n|" + " --- |" * 5)
     for data in (it for folder in given.folders for it in sorted(folder.glob("test_data_set_*"))):
         name, feed = f"{data.parent.name}/{data.name}", read_inputs(data)

@@ -1,6 +1,6 @@
 """Time and memory from the file to the first result, for ever larger models.
 
-    python scale.py [--tilewright COMMAND] [KIND ...]
+    python scale.py [--share S] [KIND ...]
 
 The last kind, `weights`, needs 3 GB in the temporary folder.
 """
@@ -8,6 +8,7 @@ The last kind, `weights`, needs 3 GB in the temporary folder.
 import argparse
 import os
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -91,10 +92,11 @@ def write(kind: Kind, steps: int, folder: Path) -> int:
     return len(nodes)
 
 
-def measure(command: str, model: Path) -> tuple[float, float]:
+def measure(model: Path) -> tuple[float, float]:
     """Seconds, and the peak of resident megabytes."""
+    command = [sys.executable, "-P", "-m", "tilewright", "run", str(model)]
     start = time.perf_counter()
-    child = subprocess.Popen([command, "run", model], stdout=subprocess.DEVNULL)
+    child = subprocess.Popen(command, stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(child.pid, 0)
     if status != 0:
         raise SystemExit("the run failed")
@@ -103,20 +105,20 @@ def measure(command: str, model: Path) -> tuple[float, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--tilewright", default="tilewright")
+    parser.add_argument("--share", type=float, default=1, help="of each model's usual size")
     parser.add_argument("kinds", nargs="*", default=list(KINDS))
     given = parser.parse_args()
     print("| kind | nodes | file, MB | seconds | peak, MB |\n| --- | --- | --- | --- | --- |")
     for name in given.kinds:
         kind, sizes = KINDS[name]
-        for steps in sizes:
+        for steps in (round(size * given.share) for size in sizes):
             with tempfile.TemporaryDirectory() as place:
                 folder = Path(place)
                 # A child's peak of memory starts from its parent's, so this process stays small.
                 with ProcessPoolExecutor(1) as writer:
                     nodes = writer.submit(write, kind, steps, folder).result()
                 size = sum(file.stat().st_size for file in folder.iterdir()) / 1e6
-                seconds, peak = measure(given.tilewright, folder / "model.onnx")
+                seconds, peak = measure(folder / "model.onnx")
             print(f"| {name} | {nodes:,} | {size:.0f} | {seconds:.2f} | {peak:.0f} |", flush=True)
 
 

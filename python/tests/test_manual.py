@@ -34,7 +34,8 @@ SUBSTITUTIONS = {
     r"~/zoo/venv": shlex.quote(sys.prefix),
     r"--runs \d+": "--runs 3",
     r" --seconds [\d.]+": "",
-    r"tilewright bench|calls\.py": r"\g<0> --seconds 0.01",
+    r"tilewright bench|calls\.py|load\.py": r"\g<0> --seconds 0.01",
+    r"scale\.py": r"\g<0> --share 0.002",
 }
 
 NOT_RUN = (

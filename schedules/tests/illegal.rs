@@ -133,7 +133,7 @@ const ILLEGAL: &str = "
 const ILLEGAL_IN_CHAIN: &str = "
     counts.1: parallel i0 => depend on one another; if they only add to its elements, `rfactor` gives
     counts.2: rfactor i0 by 8 into part p => it must combine the element that it writes with a term
-    s0: tile i0 i1 by 200 100 into a b c d; *s0: unroll c; s0: unroll d => 101505000 copies of s0 bring the code to over 262144 operations; unroll less";
+    s0: tile i0 i1 by 200 100 into a b c d; *s0: unroll c; s0: unroll d => 101505000 copies of s0 bring the code to over 65536 operations; unroll less";
 
 fn attempt(kernel: &Kernel, steps: &str) -> Result<(), Error> {
     let schedule: Schedule = steps.replace(';', "\n").replace('*', "").parse()?;

@@ -10,7 +10,7 @@ use crate::arrange::{Arranged, Mode};
 const FREE_COPIES: i64 = 96;
 
 /// The most operations in all the stages that have more copies.
-const MOST_OPERATIONS: i64 = 1 << 18;
+const MOST_OPERATIONS: i64 = 1 << 16;
 
 impl Builder<'_> {
     /// How many copies of its body a loop's code has. A short last tile has code for each length.
