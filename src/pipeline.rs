@@ -9,12 +9,13 @@ use crate::setup::Setup;
 use crate::source::Source;
 use backends::Code;
 use frontend::Bindings;
-use graph::Graph;
+use graph::{Algorithms, Graph};
 use itertools::multiunzip;
 use rayon::prelude::*;
 use runtime::{Executable, Pool, fold_constants};
 use schedules::{Lowered, Schedule};
 use std::panic::{self, AssertUnwindSafe};
+use tensor_ir::plan::IMPRECISE;
 use tensor_ir::{Kernel, Knob, Machine, Plan};
 
 pub struct Program {
@@ -68,6 +69,13 @@ pub fn compile(
         |setup| Ok::<_, Error>(back(source, front(source, bindings, setup)?, setup, pool));
     let untuned = Setup { records: Records::default(), ..setup.clone() };
     match attempt(setup)? {
+        // What follows from an empty input is computed now, and may be beyond a fast algorithm.
+        Err(Error::Run(runtime::Error::Lookup { fault, .. }))
+            if fault.position == IMPRECISE && setup.algorithms != Algorithms::Direct =>
+        {
+            let direct = Setup { algorithms: Algorithms::Direct, ..setup.clone() };
+            compile(source, bindings, &direct, pool)
+        }
         // A legal schedule can still fail here, as by packing into more memory than there is.
         Err(error) if !setup.records.is_empty() => {
             let program = attempt(&untuned)??;

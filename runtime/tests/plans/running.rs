@@ -107,7 +107,7 @@ fn sizes_from_data_are_checked_and_grow_the_arena() {
     let executable = executable(plan.finish(&[result]));
 
     let cases = [
-        (-6, "far too few (count = -6)"),
+        (-6, "far too few (-6)"),
         (-1, r#"tensor "ramp" would be int64[-1], which has a negative size"#),
         (
             1 << 40,

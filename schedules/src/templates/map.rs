@@ -133,7 +133,7 @@ fn crossing(sketch: &Sketch, outer: &[Axis], innermost: &Axis) -> Option<usize> 
 }
 
 /// Adds to `outer` the loops over square tiles, which are read `across` and written `along`, and
-/// returns the loops of one tile.
+/// returns the loops of one tile, or of a run of them.
 fn transpose(
     sketch: &mut Sketch,
     outer: &mut Vec<Axis>,
@@ -155,7 +155,8 @@ fn transpose(
     let reads_on = sketch.flag("reads_on", is_narrow || axes[1].0.typical > axes[0].0.typical);
     let run = sketch.choose("run", if is_narrow { 4 * RUN } else { RUN }, (4..11).map(|n| 1 << n));
     let (inner, _) = &mut axes[usize::from(!reads_on)];
-    if inner.typical > run {
+    let is_cut = inner.typical > run;
+    if is_cut {
         let blocks;
         (blocks, *inner) = sketch.split(inner, run);
         outer.push(blocks);
@@ -165,8 +166,10 @@ fn transpose(
     if reads_on {
         std::mem::swap(&mut first, &mut second);
     }
+    // The last run may be short, and a loop whose extent varies cannot make tasks.
+    let along_run = second.take_if(|_| is_cut);
     outer.extend(first.into_iter().chain(second));
-    vec![unrolled, vector]
+    along_run.into_iter().chain([unrolled, vector]).collect()
 }
 
 /// Orders the loops as `outer` then `inner`, with tasks made of the former if that is wanted. Returns

@@ -133,6 +133,14 @@ fn small_models_agree_with_the_interpreter() {
     for_seeds(80, |seed| hold(seed, MIXED, 40_000, Target::Interpreter));
 }
 
+/// A transpose whose last run is short, and a 16-bit product of what an empty input reduces to.
+#[test]
+fn rare_models_agree_with_the_interpreter() {
+    for seed in [4911, 12662] {
+        hold(seed, MIXED, 40_000, Target::Interpreter).unwrap();
+    }
+}
+
 #[test]
 fn convolutional_models_agree_with_the_interpreter() {
     for_seeds(12, |seed| hold(seed, CONVOLUTIONAL, 500_000, Target::Interpreter));

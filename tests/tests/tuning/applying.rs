@@ -37,10 +37,10 @@ fn variants_that_pack_alike_share_the_weights() {
         assert_computes_the_product(&options, &[1, 12, 40]);
         listing(&options, Stage::Loops).matches("function out.right").count()
     };
-    let (parallel, wider) = (format!("{PANELS}; out: parallel a"), PANELS.replace("16", "40"));
+    let (parallel, wider) = (format!("{PANELS}; out: parallel a"), PANELS.replace("16", "32"));
     let alone = packings(&[(key(12), PANELS)]);
-    assert_eq!(packings(&[(key(12), PANELS), (key(1), &parallel)]), alone);
-    assert_eq!(packings(&[(key(12), PANELS), (key(1), &wider)]), alone + 1);
+    assert_eq!(packings(&[(key(12), PANELS), (key(40), &parallel)]), alone);
+    assert_eq!(packings(&[(key(12), PANELS), (key(40), &wider)]), alone + 1);
 }
 
 #[test]
