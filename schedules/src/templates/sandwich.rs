@@ -4,7 +4,7 @@
 use super::contraction::{Right, right};
 use super::sketch::{Axis, Sketch, div_ceil};
 use super::{Context, Setting, block_extents, feeders, schedule_stage};
-use crate::{Action, Site, Step};
+use crate::{Action, Shares, Site, Step};
 use itertools::Itertools;
 use tensor_ir::{Index, Kernel, Machine, Role, Stage, Var};
 
@@ -139,14 +139,18 @@ fn make_blocks(root: &mut Sketch, middle: usize, leading: usize) -> Sites {
     if let Some(axis) = outer.pop() {
         let length = if !by_rows {
             most.max(rows)
-        } else if axis.fixed && rows <= 2 * most * threads {
+        } else if axis.fixed && rows <= 4 * most * threads {
             root.balanced(rows, most + 1)
         } else {
             most
         };
         let length = root.size("block", length, rows);
         extents[leading - 1].1 = length.min(rows);
-        let (blocks, block) = root.split(&axis, length);
+        let (blocks, block) = if by_rows && !axis.fixed {
+            root.divide(&axis, Shares { among: threads, least: div_ceil(length, 2), most: length })
+        } else {
+            root.split(&axis, length)
+        };
         outer.push(blocks);
         within.push(block);
     }
