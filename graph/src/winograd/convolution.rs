@@ -1,4 +1,4 @@
-//! Recognises a convolution with constant weights and unit strides by how it reads its input.
+//! Recognises a convolution with constant weights by how it reads its input.
 
 use super::transform::Transform;
 use crate::graph::Graph;
@@ -8,11 +8,28 @@ use tensor_ir::{BufferId, DType, Expr, Index, Stage, Var};
 
 const MOST_WINDOWS: usize = 3;
 
-/// An axis along which a window slides one step at a time.
+/// An axis along which a window slides. It has a stride or a dilation, but not both.
 pub struct Window {
     pub output: Var,
     pub tap: Var,
+    pub stride: i64,
     pub dilation: i64,
+}
+
+impl Window {
+    /// The window that reads at `index`, unless it skips some inputs.
+    fn new(index: &Index, output: &Var, tap: &Var) -> Option<Self> {
+        let [stride, dilation] =
+            [output, tap].map(|axis| index.stride(axis)?.as_constant().filter(|&step| step > 0));
+        let (stride, dilation) = (stride?, dilation?);
+        let is_dense = stride == 1 || dilation == 1 && stride <= tap.extent().estimate();
+        is_dense.then(|| Self { output: output.clone(), tap: tap.clone(), stride, dilation })
+    }
+
+    /// The transform for so many `outputs`. That for one is the direct form.
+    pub fn transform(&self, outputs: i64) -> Transform {
+        Transform { outputs, taps: self.tap.extent().estimate(), stride: self.stride }
+    }
 }
 
 /// A contraction, with each of its axes given a part.
@@ -53,9 +70,8 @@ impl Convolution {
                     batch.push(axis.clone())
                 }
                 ([], [axis]) => channels.push(axis.clone()),
-                ([output], [tap]) if i.stride(output)? == 1 && !weights.mentions(output) => {
-                    let dilation = i.stride(tap)?.as_constant().filter(|&dilation| dilation > 0)?;
-                    windows.push(Window { output: output.clone(), tap: tap.clone(), dilation });
+                ([output], [tap]) if !weights.mentions(output) => {
+                    windows.push(Window::new(i, output, tap)?)
                 }
                 _ => return None,
             }
@@ -77,7 +93,11 @@ impl Convolution {
             && self.stage.axes.len() == self.batch.len() + windows + 1
             && reduced.len() == windows + 1
             && reduced.iter().chain([&self.column]).all(is_fixed)
-            && (!self.is_exact || self.fits_words())
+            && (!self.is_exact || self.fits_words() && !self.is_strided())
+    }
+
+    fn is_strided(&self) -> bool {
+        self.windows.iter().any(|window| window.stride > 1)
     }
 
     /// Whether the channels pair up, and any sum fits 32 bits though each window doubles it.
@@ -127,7 +147,11 @@ impl fmt::Display for Convolution {
         let outputs = batch.iter().chain(windows.iter().map(|window| &window.output));
         let pixels = outputs.map(|axis| axis.extent().estimate()).format("x");
         let taps = windows.iter().map(|window| window.tap.extent()).format("x");
-        let kind = if self.is_exact { "integer winograd" } else { "winograd" };
-        write!(f, "{kind} {pixels} by {taps} from {} to {}", channel.extent(), column.extent())
+        let kind = match self.is_exact {
+            true => "integer ",
+            false if self.is_strided() => "strided ",
+            false => "",
+        };
+        write!(f, "{kind}winograd {pixels} by {taps} from {} to {}", channel.extent(), column.extent())
     }
 }

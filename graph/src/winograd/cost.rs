@@ -1,6 +1,6 @@
 //! Chooses a convolution's transforms by an estimate of the cycles that they take.
 
-use super::convolution::Convolution;
+use super::convolution::{Convolution, Window};
 use super::transform::Transform;
 use crate::Goal;
 use itertools::Itertools;
@@ -9,6 +9,9 @@ use tensor_ir::{Index, Machine};
 
 /// The most elements in a tile. Rounding errors and the weights both grow with it.
 const MOST_POINTS: i64 = 96;
+
+/// The most along one window. Their transform is unrolled.
+const MOST_SIZE: i64 = 16;
 
 /// The bytes of weights that one core gets from memory in a cycle.
 const BYTES_PER_CYCLE: f64 = 9.0;
@@ -31,19 +34,9 @@ pub fn best_transforms(
     Goal { machine, knobs, .. }: Goal,
     share: f64,
 ) -> Option<Vec<Transform>> {
-    let taps = convolution.windows.iter().map(|window| window.tap.extent().estimate());
-    let direct = taps.clone().map(|taps| Transform { outputs: 1, taps }).collect_vec();
-    let sizes: &[i64] = match direct.len() {
-        // Only the smallest transforms have whole coefficients.
-        _ if convolution.is_exact => &[4],
-        1 => &[4, 6, 8],
-        _ => &[4, 6],
-    };
-    let options = |taps| {
-        let transforms = sizes.iter().map(move |size| Transform { outputs: size + 1 - taps, taps });
-        transforms.filter(|transform| transform.outputs > 1)
-    };
-    let fitting = taps.map(options).multi_cartesian_product();
+    let windows = convolution.windows.iter();
+    let direct = windows.clone().map(|window| window.transform(1)).collect_vec();
+    let fitting = windows.map(|window| options(convolution, window)).multi_cartesian_product();
     let fitting = fitting.filter(|transforms| points(transforms) <= MOST_POINTS);
     let mut forms = iter::once(direct).chain(fitting).collect_vec();
     let cost = |(n, form): (usize, &Vec<_>)| {
@@ -52,6 +45,21 @@ pub fn best_transforms(
     let best = forms.iter().enumerate().map(cost).position_min_by(f64::total_cmp)?;
     let chosen = knobs.choose(convolution, best as i64, 0..forms.len() as i64);
     (chosen > 0).then(|| forms.swap_remove(chosen as usize))
+}
+
+/// The transforms that a window may have.
+fn options(convolution: &Convolution, window: &Window) -> Vec<Transform> {
+    // Those of the longest phase. Even ones have the cheapest transforms for their size.
+    let sizes: &[i64] = match (convolution.windows.len(), window.stride) {
+        // Only the smallest transforms have whole coefficients.
+        _ if convolution.is_exact => &[4],
+        (1, _) => &[4, 6, 8],
+        (_, 1) => &[4, 6],
+        _ => &[3, 4, 5],
+    };
+    let taps = window.transform(1).phase(0).taps;
+    let outputs = sizes.iter().map(|size| size + 1 - taps).filter(|&outputs| outputs > 1);
+    outputs.map(|outputs| window.transform(outputs)).filter(|it| it.size() <= MOST_SIZE).collect()
 }
 
 /// The elements in a tile.

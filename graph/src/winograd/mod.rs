@@ -12,6 +12,7 @@
 mod convolution;
 mod cost;
 mod stages;
+mod toom;
 mod transform;
 mod watch;
 

@@ -71,8 +71,11 @@ impl<'a> Tiling<'a> {
         let Convolution { source, index, windows, channel, .. } = self.convolution;
         let source = graph.value(*source);
         let element = |at: &[Index]| {
-            let first_taps = windows.iter().map(|window| (window.tap.clone(), 0.into()));
-            let axes = self.axes_at(at, channel).into_iter().chain(first_taps);
+            // A tile is what its first output would read, if that had more taps.
+            let (mut first, places) = (at.to_vec(), dim(0)..dim(windows.len()));
+            first[places.clone()].fill(0.into());
+            let taps = windows.iter().map(|window| window.tap.clone()).zip(at[places].to_vec());
+            let axes = self.axes_at(&first, channel).into_iter().chain(taps);
             let index = Substitution::of(axes).indices(index);
             let element = padding.map_or_else(|| source.at(&index), |padding| padding.at(&index));
             Expr::within(&index, source.shape(), element, 0.0)
@@ -185,13 +188,13 @@ impl Filter {
     /// For integers, those of each window are doubled, which makes them whole.
     fn factors(convolution: &Convolution, transforms: &[Transform], taps: &[Vec<i64>]) -> Tensor {
         let (dtype, scale) = (convolution.dtype(), if convolution.is_exact { 2.0 } else { 1.0 });
-        let sizes = || transforms.iter().map(|transform| transform.size() as usize);
+        let sizes = || transforms.iter().map(|transform| transform.size());
         let positions = sizes().map(|size| 0..size).multi_cartesian_product();
         let factors = positions.cartesian_product(taps).map(|(rows, taps)| {
             let parts = izip!(transforms, rows, taps).map(|(t, row, &tap)| t.filter(row, tap));
             Scalar::from(parts.map(|part| part * scale).product::<f64>())
         });
-        let shape = sizes().chain([taps.len()]).collect_vec();
+        let shape = sizes().map(|size| size as usize).chain([taps.len()]).collect_vec();
         Tensor::from_scalars(dtype, &shape, factors).expect("there is a factor for each pair")
     }
 

@@ -1,96 +1,47 @@
-//! The one-dimensional transforms of F(m, r), by Cook and Toom's construction: evaluate at
-//! `m + r - 2` points and at infinity, multiply, and interpolate.
+//! The transform along one window. With a stride, a window is a sum of windows without one, each over
+//! its own *phase*: every so many inputs and taps. Their elements interleave in a tile, as the inputs do.
 
+use super::toom::Toom;
 use tensor_ir::{Expr, Index};
 
-/// F(`outputs`, `taps`).
 #[derive(Clone, Copy)]
 pub struct Transform {
     pub outputs: i64,
     pub taps: i64,
+    /// At most `taps`.
+    pub stride: i64,
 }
 
 impl Transform {
     /// The inputs in a tile, which is also the number of multiplies.
     pub fn size(self) -> i64 {
-        self.outputs + self.taps - 1
+        (self.outputs - 1) * self.stride + self.taps
     }
 
-    /// Zero, then pairs of opposite points, whose rows share most of their sums. They lie close to
-    /// one on both sides, which keeps the rounding error small.
-    fn points(self) -> Vec<f64> {
-        let positive: &[f64] = match self.size() {
-            4 => &[1.0],
-            6 => &[0.625, 1.5],
-            _ => &[0.5, 1.0, 2.0],
-        };
-        std::iter::once(0.0).chain(positive.iter().flat_map(|&point| [point, -point])).collect()
-    }
-
-    /// The points but one. With `skipped` past the last, which stands for infinity, all of them.
-    fn others(self, skipped: usize) -> impl Iterator<Item = f64> {
-        self.points()
-            .into_iter()
-            .enumerate()
-            .filter(move |(n, _)| *n != skipped)
-            .map(|(_, point)| point)
+    /// The first phase has the most taps.
+    pub fn phase(self, phase: i64) -> Toom {
+        Toom { outputs: self.outputs, taps: (self.taps - phase - 1) / self.stride + 1 }
     }
 
     /// What one tap of the filter contributes to element `row` of the transformed filter.
-    pub fn filter(self, row: usize, tap: i64) -> f64 {
-        match self.points().get(row) {
-            Some(point) => {
-                point.powi(tap as i32)
-                    / self.others(row).map(|other| point - other).product::<f64>()
-            }
-            None => f64::from(tap == self.taps - 1),
-        }
+    pub fn filter(self, row: i64, tap: i64) -> f64 {
+        let (stride, phase) = (self.stride, row % self.stride);
+        if tap % stride == phase { self.phase(phase).filter(row / stride, tap / stride) } else { 0.0 }
     }
 
     /// Element `row` of a transformed tile of inputs.
     pub fn input(self, row: &Index, input: impl Fn(i64) -> Expr) -> Expr {
         Expr::cases(row, self.size(), |row| {
-            let coefficients = self.others(row as usize).fold(vec![1.0], times_root);
-            // The even and the odd half, each scaled to end in one, are the same for opposite points.
-            let halves = [0, 1].into_iter().filter_map(|parity| {
-                let terms =
-                    (0..).zip(&coefficients).skip(parity).step_by(2).filter(|(_, c)| **c != 0.0);
-                let scale = *terms.clone().last()?.1;
-                Some((scale, sparse_sum(terms.map(|(n, c)| (c / scale, input(n))))))
-            });
-            sparse_sum(halves)
+            let (stride, phase) = (self.stride, row % self.stride);
+            self.phase(phase).input(row / stride, |n| input(n * stride + phase))
         })
     }
 
     /// Output `row` of a tile, from its products.
     pub fn output(self, row: &Index, product: impl Fn(i64) -> Expr) -> Expr {
         Expr::cases(row, self.outputs, |row| {
-            let pairs = (0..).zip(self.points()).skip(1).step_by(2).map(|(n, point)| {
-                let (plus, minus) = (product(n), product(n + 1));
-                (point.powi(row as i32), if row % 2 == 0 { plus + minus } else { plus - minus })
-            });
-            let first = (row == 0).then(|| (1.0, product(0)));
-            let last = (row == self.outputs - 1).then(|| (1.0, product(self.size() - 1)));
-            sparse_sum(pairs.chain(first).chain(last))
+            let part = |phase| self.phase(phase).output(row, |n| product(n * self.stride + phase));
+            (1..self.stride).fold(part(0), |sum, phase| sum + part(phase))
         })
     }
-}
-
-/// `polynomial * (x - root)`, with coefficients from the lowest power up.
-fn times_root(polynomial: Vec<f64>, root: f64) -> Vec<f64> {
-    let raised = std::iter::once(&0.0).chain(&polynomial);
-    raised.zip(polynomial.iter().chain([&0.0])).map(|(raised, own)| raised - root * own).collect()
-}
-
-/// A weighted sum that starts from a term which needs no multiply, if there is one.
-fn sparse_sum(terms: impl Iterator<Item = (f64, Expr)>) -> Expr {
-    let mut terms: Vec<_> = terms.collect();
-    terms.sort_by_key(|(weight, _)| *weight != 1.0);
-    let (weight, first) = terms.remove(0);
-    let first = if weight == 1.0 { first } else { first * weight };
-    terms.into_iter().fold(first, |sum, (weight, term)| match weight {
-        1.0 => sum + term,
-        -1.0 => sum - term,
-        _ => term.fma(weight, sum),
-    })
 }

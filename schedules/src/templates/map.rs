@@ -5,7 +5,7 @@ use super::sketch::{Axis, Sketch, Usage, div_ceil, iterations};
 use crate::Action;
 
 /// The most iterations of an axis that is unrolled so that the guards on it fold away.
-const MOST_CASES: i64 = 8;
+const MOST_CASES: i64 = 16;
 
 /// The operations per element from which arithmetic outweighs gathering lanes one by one.
 const HEAVY: i64 = 12;
