@@ -17,12 +17,12 @@ pub struct Window {
 }
 
 impl Window {
-    /// The window that reads at `index`, unless it skips some inputs.
+    /// The window that reads at `index`, unless it is strided and its neighbours share no inputs.
     fn new(index: &Index, output: &Var, tap: &Var) -> Option<Self> {
         let [stride, dilation] =
             [output, tap].map(|axis| index.stride(axis)?.as_constant().filter(|&step| step > 0));
         let (stride, dilation) = (stride?, dilation?);
-        let is_dense = stride == 1 || dilation == 1 && stride <= tap.extent().estimate();
+        let is_dense = stride == 1 || dilation == 1 && stride < tap.extent().estimate();
         is_dense.then(|| Self { output: output.clone(), tap: tap.clone(), stride, dilation })
     }
 
@@ -152,6 +152,11 @@ impl fmt::Display for Convolution {
             false if self.is_strided() => "strided ",
             false => "",
         };
-        write!(f, "{kind}winograd {pixels} by {taps} from {} to {}", channel.extent(), column.extent())
+        write!(
+            f,
+            "{kind}winograd {pixels} by {taps} from {} to {}",
+            channel.extent(),
+            column.extent()
+        )
     }
 }

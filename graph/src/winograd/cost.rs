@@ -1,13 +1,23 @@
 //! Chooses a convolution's transforms by an estimate of the cycles that they take.
 
 use super::convolution::{Convolution, Window};
+use super::toom::Toom;
 use super::transform::Transform;
 use crate::Goal;
 use itertools::Itertools;
 use std::iter;
 use tensor_ir::{Index, Machine};
 
-/// The most elements in a tile. Rounding errors and the weights both grow with it.
+/// A form's rounding error may be so many times the direct one's. Each time beyond the usual must save
+/// this share of the cycles, since some models amplify the error a hundredfold.
+const USUAL_ERROR: f64 = 5.0;
+const MOST_ERROR: f64 = 11.0;
+const ERROR_PRICE: f64 = 0.03;
+
+/// How many of the best forms the tuner may try.
+const MOST_OFFERED: usize = 3;
+
+/// The most elements in a tile. The weights grow with it.
 const MOST_POINTS: i64 = 96;
 
 /// The most along one window. Their transform is unrolled.
@@ -36,30 +46,35 @@ pub fn best_transforms(
 ) -> Option<Vec<Transform>> {
     let windows = convolution.windows.iter();
     let direct = windows.clone().map(|window| window.transform(1)).collect_vec();
+    let fits = |form: &Vec<Transform>| points(form) <= MOST_POINTS && error(form) <= MOST_ERROR;
     let fitting = windows.map(|window| options(convolution, window)).multi_cartesian_product();
-    let fitting = fitting.filter(|transforms| points(transforms) <= MOST_POINTS);
-    let mut forms = iter::once(direct).chain(fitting).collect_vec();
-    let cost = |(n, form): (usize, &Vec<_>)| {
-        cycles(convolution, form, machine) * if n == 0 { share } else { 1.0 }
+    let mut forms = iter::once(direct).chain(fitting.filter(fits)).collect_vec();
+    let cost = |n: usize| {
+        let factor = if n == 0 {
+            share
+        } else {
+            1.0 + ERROR_PRICE * (error(&forms[n]) - USUAL_ERROR).max(0.0)
+        };
+        cycles(convolution, &forms[n], machine) * factor
     };
-    let best = forms.iter().enumerate().map(cost).position_min_by(f64::total_cmp)?;
-    let chosen = knobs.choose(convolution, best as i64, 0..forms.len() as i64);
+    let ranked =
+        (0..forms.len()).map(|n| (n as i64, cost(n))).sorted_by(|a, b| a.1.total_cmp(&b.1));
+    let best = ranked.map(|(n, _)| n).take(MOST_OFFERED).collect_vec();
+    let chosen = knobs.choose(convolution, best[0], best.iter().copied().chain([0]));
     (chosen > 0).then(|| forms.swap_remove(chosen as usize))
 }
 
 /// The transforms that a window may have.
 fn options(convolution: &Convolution, window: &Window) -> Vec<Transform> {
-    // Those of the longest phase. Even ones have the cheapest transforms for their size.
-    let sizes: &[i64] = match (convolution.windows.len(), window.stride) {
-        // Only the smallest transforms have whole coefficients.
-        _ if convolution.is_exact => &[4],
-        (1, _) => &[4, 6, 8],
-        (_, 1) => &[4, 6],
-        _ => &[3, 4, 5],
-    };
-    let taps = window.transform(1).phase(0).taps;
-    let outputs = sizes.iter().map(|size| size + 1 - taps).filter(|&outputs| outputs > 1);
-    outputs.map(|outputs| window.transform(outputs)).filter(|it| it.size() <= MOST_SIZE).collect()
+    // Only one size of transform has coefficients that doubling makes whole.
+    let suits =
+        |it: &Transform| if convolution.is_exact { it.size() == 4 } else { it.size() <= MOST_SIZE };
+    let outputs = Toom::outputs(window.transform(1).phase(0).taps);
+    outputs.map(|outputs| window.transform(outputs)).filter(suits).collect()
+}
+
+fn error(transforms: &[Transform]) -> f64 {
+    transforms.iter().map(|transform| transform.phase(0).error()).product()
 }
 
 /// The elements in a tile.

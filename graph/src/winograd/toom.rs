@@ -2,7 +2,21 @@
 //! `m + r - 2` points and at infinity, multiply, and interpolate.
 
 use std::iter;
+use std::ops::RangeInclusive;
 use tensor_ir::Expr;
+
+/// For each size from the least, the positive points that keep the rounding error small, and that error.
+const SIZES: [(&[f64], f64); 8] = [
+    (&[1.0], 1.4),
+    (&[1.0], 1.3),
+    (&[0.75, 2.0], 2.0),
+    (&[0.625, 1.5], 2.2),
+    (&[0.875, 1.875, 0.375], 3.7),
+    (&[0.5, 1.0, 2.0], 4.5),
+    (&[0.875, 1.375, 0.5, 2.875], 8.4),
+    (&[0.375, 0.875, 1.25, 2.5], 10.4),
+];
+const LEAST_SIZE: usize = 3;
 
 /// F(`outputs`, `taps`). With one tap nothing is transformed.
 #[derive(Clone, Copy)]
@@ -12,18 +26,23 @@ pub struct Toom {
 }
 
 impl Toom {
+    /// The numbers of outputs that so many `taps` can have.
+    pub fn outputs(taps: i64) -> RangeInclusive<i64> {
+        2..=(LEAST_SIZE + SIZES.len()) as i64 - taps
+    }
+
     fn size(self) -> i64 {
         self.outputs + self.taps - 1
     }
 
-    /// Zero, then pairs of opposite points, whose rows share most of their sums. They lie close to
-    /// one on both sides, which keeps the rounding error small.
+    /// How many times the direct form's rounding error this one has, on random numbers.
+    pub fn error(self) -> f64 {
+        if self.taps == 1 { 1.0 } else { SIZES[self.size() as usize - LEAST_SIZE].1 }
+    }
+
+    /// Zero, then pairs of opposite points, whose rows share most of their sums.
     fn points(self) -> Vec<f64> {
-        let positive: &[f64] = match self.size() {
-            ..=5 => &[1.0, 2.0],
-            6 => &[0.625, 1.5],
-            _ => &[0.5, 1.0, 2.0],
-        };
+        let (positive, _) = SIZES[self.size() as usize - LEAST_SIZE];
         let points = iter::once(0.0).chain(positive.iter().flat_map(|&point| [point, -point]));
         points.take(self.size() as usize - 1).collect()
     }
@@ -35,7 +54,10 @@ impl Toom {
 
     /// What one tap of the filter contributes to element `row` of the transformed filter.
     pub fn filter(self, row: i64, tap: i64) -> f64 {
-        match self.points().get(row as usize).filter(|_| self.taps > 1) {
+        if self.taps == 1 {
+            return 1.0;
+        }
+        match self.points().get(row as usize) {
             Some(point) => {
                 point.powi(tap as i32)
                     / self.others(row).map(|other| point - other).product::<f64>()
@@ -52,7 +74,8 @@ impl Toom {
         let coefficients = self.others(row).fold(vec![1.0], times_root);
         // The even and the odd half, each scaled to end in one, are the same for opposite points.
         let halves = [0, 1].into_iter().filter_map(|parity| {
-            let terms = (0..).zip(&coefficients).skip(parity).step_by(2).filter(|(_, c)| **c != 0.0);
+            let terms =
+                (0..).zip(&coefficients).skip(parity).step_by(2).filter(|(_, c)| **c != 0.0);
             let scale = *terms.clone().last()?.1;
             Some((scale, sparse_sum(terms.map(|(n, c)| (c / scale, input(n))))))
         });

@@ -6,7 +6,7 @@ use itertools::Itertools;
 use tensor_ir::{Binary, BufferId, DType, Expr, Kind, Scalar};
 
 /// How far an input may stand above the weakest pixel, or above one if that is more. At this ratio
-/// it leaves errors of about a hundredth of a weight, times that pixel, in the rest of its tile.
+/// it leaves errors of a few hundredths of a weight, times that pixel, in the rest of its tile.
 const GREATEST_RATIO: f64 = 8192.0;
 
 /// Below this no transform overflows.

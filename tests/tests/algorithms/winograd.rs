@@ -7,9 +7,10 @@ use tilewright_tests::{fixtures::*, native_targets};
 
 const CHANNELS: usize = 64;
 
-/// A convolution with symbolic spatial sizes, and the same dilation and padding on each axis.
+/// A convolution with symbolic spatial sizes, and the same stride, dilation and padding on each axis.
 struct Convolution {
     weights: Tensor,
+    stride: usize,
     dilation: usize,
     padding: usize,
 }
@@ -21,7 +22,7 @@ fn positions(shape: &[usize]) -> Vec<Vec<usize>> {
 impl Convolution {
     fn new(rng: &mut StdRng, taps: &[usize], dilation: usize, padding: usize) -> Self {
         let weights = random(rng, DType::F32, &[&[CHANNELS, CHANNELS], taps].concat());
-        Self { weights, dilation, padding }
+        Self { weights, stride: 1, dilation, padding }
     }
 
     fn taps(&self) -> &[usize] {
@@ -32,13 +33,16 @@ impl Convolution {
         let (rank, channels) = (self.taps().len(), CHANNELS.to_string());
         let conv = with_ints(node("Conv", &["x", "w"], "y"), "pads", &vec![self.padding; 2 * rank]);
         let conv = with_ints(conv, "dilations", &vec![self.dilation; rank]);
+        let conv = with_ints(conv, "strides", &vec![self.stride; rank]);
         let x = floats("x", &["1", &channels, "a", "b", "c"][..2 + rank]);
         model(&[x], &[("w", self.weights.clone())], &[conv])
     }
 
     /// An input that gives an output of these sizes.
     fn input(&self, rng: &mut StdRng, outputs: &[usize]) -> Tensor {
-        let size = |(output, taps)| output + (taps - 1) * self.dilation - 2 * self.padding;
+        let size = |(output, taps)| {
+            (output - 1) * self.stride + 1 + (taps - 1) * self.dilation - 2 * self.padding
+        };
         let sizes = outputs.iter().zip(self.taps()).map(size);
         random(rng, DType::F32, &[1, CHANNELS].into_iter().chain(sizes).collect_vec())
     }
@@ -47,7 +51,7 @@ impl Convolution {
         let sizes = &x.shape()[2..];
         let source = |output: &[usize], tap: &[usize]| {
             izip!(output, tap, sizes).try_fold(0, |flat, (output, tap, &size)| {
-                let at = (output + tap * self.dilation).checked_sub(self.padding)?;
+                let at = (output * self.stride + tap * self.dilation).checked_sub(self.padding)?;
                 (at < size).then_some(flat * size + at)
             })
         };
@@ -87,8 +91,12 @@ fn any_window_and_size_gives_the_direct_result() {
         (&[5, 5], 1, 2),
         (&[3, 3, 3], 1, 1),
     ];
-    for (taps, dilation, padding) in windows {
-        let convolution = Convolution::new(rng, taps, dilation, padding);
+    let strided: [(&[usize], _, _); 4] =
+        [(&[5], 2, 1), (&[7], 2, 0), (&[8], 3, 2), (&[4, 4], 2, 1)];
+    let windows = windows.map(|(taps, dilation, padding)| (taps, 1, dilation, padding));
+    let strided = strided.map(|(taps, stride, padding)| (taps, stride, 1, padding));
+    for (taps, stride, dilation, padding) in windows.into_iter().chain(strided) {
+        let convolution = Convolution { stride, ..Convolution::new(rng, taps, dilation, padding) };
         let cases = [[1, 1, 1], [2, 3, 1], [11, 5, 3]].map(|outputs| {
             let outputs = &outputs[..taps.len()];
             let x = convolution.input(rng, outputs);
@@ -96,7 +104,7 @@ fn any_window_and_size_gives_the_direct_result() {
         });
         let mut is_transformed = false;
         for target in native_targets() {
-            let context = format!("{taps:?} dilated by {dilation} on {target}");
+            let context = format!("{taps:?} by {stride}, dilated by {dilation}, on {target}");
             let compiled = compile(&convolution.model(), target);
             cases.iter().for_each(|(want, x)| assert_close(&run(&compiled, x), want, &context));
             assert_eq!(compiled.versions(), 1, "{context}");
