@@ -1,6 +1,7 @@
 //! Turns a nest into a loop-IR function by partial evaluation: unrolled loops are run now, serial
 //! ones are left for later, and whatever their ranges decide is folded away.
 
+mod abreast;
 mod builder;
 mod divide;
 mod gathers;
@@ -126,16 +127,7 @@ impl<'a> Expander<'a> {
         for nest in nests {
             match nest {
                 Nest::Loop { var, cuts, body } => self.serial(var, cuts, body),
-                Nest::Unrolled { var, most, body } => {
-                    let crosswise = self.crosswise(var, body);
-                    if crosswise.is_some_and(|store| self.store_crosswise(var, *most, store)) {
-                        continue;
-                    }
-                    for value in 0..self.extent(var).as_constant().expect("it is versioned") {
-                        self.values.insert(var.clone(), value.into());
-                        self.block(body);
-                    }
-                }
+                Nest::Unrolled { var, most, body } => self.unroll(var, *most, body),
                 Nest::Version { var, body, .. } if self.extents.contains_key(var) => {
                     self.block(body)
                 }
@@ -164,6 +156,19 @@ impl<'a> Expander<'a> {
                     };
                     self.out.push(Stmt::Prefetch(access));
                 }
+            }
+        }
+    }
+
+    fn unroll(&mut self, var: &Var, most: i64, body: &[Nest]) {
+        if self.crosswise(var, body).is_some_and(|store| self.store_crosswise(var, most, store)) {
+            return;
+        }
+        let count = self.extent(var).as_constant().expect("it is versioned");
+        if self.store_abreast(var, count, body).is_none() {
+            for value in 0..count {
+                self.values.insert(var.clone(), value.into());
+                self.block(body);
             }
         }
     }

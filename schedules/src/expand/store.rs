@@ -1,14 +1,13 @@
 //! Stores, one vector at a time. A tail is a mask, and so is a condition on the lane.
 
 use super::Expander;
+use super::abreast::ABREAST;
 use super::vector::{Memo, Vector, varying};
 use crate::nest::Store;
 use itertools::Itertools;
+use rustc_hash::FxHashSet;
 use tensor_ir::loops::{Access, Lanes, Op, Type, Value};
-use tensor_ir::{Expr, Index, Kind};
-
-/// How many vectors are worked on at once.
-const ABREAST: usize = 4;
+use tensor_ir::{Index, Var};
 
 impl Expander<'_> {
     pub(super) fn store(&mut self, store: &Store) {
@@ -26,10 +25,8 @@ impl Expander<'_> {
                 let value = this.value(&store.value, None, memo);
                 return this.write(store, &at, value, None);
             };
-            let (extent, varying) = (this.extent(var), &varying(&store.value, [var]));
-            let most = extent.numeric_range().1.min(*most);
-            let whole =
-                Vector { var, varying, first: 0, active: Lanes { start: 0.into(), end: extent } };
+            let varying = &varying(&store.value, [var]);
+            let (whole, most) = this.all_lanes(var, *most, varying);
             if by_lane.is_empty() && this.store_narrow(store, &at, &whole, most, memo) {
                 return;
             }
@@ -41,6 +38,18 @@ impl Expander<'_> {
             });
             this.store_vectors(store, &at, &vectors.collect_vec(), !by_lane.is_empty(), memo);
         });
+    }
+
+    /// The iterations of a vector loop of at `most` so many as one long vector, and a closer bound.
+    pub(super) fn all_lanes<'v>(
+        &self,
+        var: &'v Var,
+        most: i64,
+        varying: &'v FxHashSet<usize>,
+    ) -> (Vector<'v>, i64) {
+        let end = self.extent(var);
+        let most = end.numeric_range().1.min(most);
+        (Vector { var, varying, first: 0, active: Lanes { start: 0.into(), end } }, most)
     }
 
     /// If the store `is_conditional`, any of the `vectors` may have no active lane.
@@ -68,7 +77,13 @@ impl Expander<'_> {
         }
     }
 
-    fn store_vector(&mut self, store: &Store, at: &Index, vector: &Vector, memo: &mut Memo) {
+    pub(super) fn store_vector(
+        &mut self,
+        store: &Store,
+        at: &Index,
+        vector: &Vector,
+        memo: &mut Memo,
+    ) {
         if store.value.dtype().bits() > 32 {
             return self.each_value(&store.value, vector, memo, &mut |this, lane, value| {
                 this.write(store, &vector.in_lane(at, lane), value, None);
@@ -76,27 +91,6 @@ impl Expander<'_> {
         }
         let value = self.widened(&store.value, vector, memo);
         self.write(store, at, value, Some(vector));
-    }
-
-    /// Works out a long expression for several vectors an operation at a time, so that their
-    /// latencies overlap and they share each constant.
-    fn interleave(&mut self, expr: &Expr, vectors: &[Vector], memo: &mut Memo) {
-        let [any, _, ..] = vectors else { return };
-        let nodes: Vec<_> = expr.nodes().into_iter().filter(|node| any.has(node)).collect();
-        let is_plain = |node: &&Expr| {
-            !matches!(node.kind(), Kind::Guard { .. } | Kind::Lookup { .. })
-                && !any.is_scalar_work(node)
-                && node.dtype().bits() <= 32
-        };
-        let arithmetic = || nodes.iter().filter(|node| !node.children().is_empty());
-        if arithmetic().count() > 3 && nodes.iter().all(is_plain) {
-            for (node, vector) in arithmetic().cartesian_product(vectors) {
-                let value = self.value(node, Some(vector), memo);
-                if !node.is_shared() {
-                    memo.values.insert((node.id(), Some(vector.first)), value);
-                }
-            }
-        }
     }
 
     fn write(&mut self, store: &Store, at: &Index, value: Value, vector: Option<&Vector>) {
