@@ -11,14 +11,11 @@ use super::sketch::{Axis, Sketch, Usage, div_ceil, iterations};
 use super::{Block, Context};
 use crate::{Action, Side, SizeRange, Step, Variant};
 use loops::{Loops, exclusive};
-use sharing::{LEAST_PRODUCTS, RowBlocks, Sharing};
+use sharing::{LEAST_PRODUCTS, ROWS_TO_WIDEN, RowBlocks, Sharing};
 use tensor_ir::{DType, Index, Kernel, Machine, Role, Stage, Var};
 
 /// The rows from which a packed copy of activations pays for itself.
 const ROWS_TO_PACK: i64 = 12;
-
-/// The rows from which 16-bit weights are better widened once than by each tile.
-const ROWS_TO_WIDEN: i64 = 16;
 
 /// With fewer rows or columns than this, a factor is hardly reused.
 const LEAST_REUSE: i64 = 4;
@@ -130,7 +127,7 @@ pub fn schedule(sketch: &mut Sketch, context: &Context) -> Option<Block> {
             let pieces =
                 if after.is_empty() { [panels, slabs, strips] } else { [slabs, panels, strips] };
             pack_weights(sketch, &sharing, &loops, &pieces.concat());
-            if piece.is_some() && widens(sketch, &sharing, &loops) {
+            if piece.is_some() && sharing.widens {
                 sketch.push(Action::Pack(Side::Right, piece));
             }
         }
@@ -162,14 +159,6 @@ fn block(sketch: &Sketch, original: &[Axis], tasks: &[Axis], blocks: RowBlocks) 
     };
     let extents = original.iter().filter_map(|axis| Some((axis.var.clone(), covered(axis)?)));
     Some(Block { site: sketch.site(last), extents: extents.collect(), pack_at: None })
-}
-
-/// Whether a piece of 16-bit weights is widened into a copy for its tiles. Widening in registers is
-/// free only where it does not take the multipliers' turns.
-fn widens(sketch: &Sketch, sharing: &Sharing, loops: &Loops) -> bool {
-    let is_narrow = sharing.element == 2 && sketch.stage.value.dtype().is_float();
-    let rows = iterations(&loops.rows).saturating_mul(sharing.tile.rows);
-    is_narrow && sketch.flag("widen", !sketch.machine.spare_adders && rows >= ROWS_TO_WIDEN)
 }
 
 /// The same `steps` with no widened copy of weights, for when a size leaves too few rows for one.

@@ -100,6 +100,8 @@ pub fn best(
         .cartesian_product(1..=most_vectors)
         // Codes lie in panels, whose addresses would be divided again by a ragged last tile.
         .filter(|&(_, vectors)| sketch.right != Right::Codes || width % vectors == 0)
+        // Unknown widths tend to be multiples of a power of two, and a ragged tile is masked throughout.
+        .filter(|&(_, vectors)| columns.fixed || vectors.count_ones() == 1)
         .filter(|&(rows, vectors)| rows <= fitting_rows(registers, vectors, is_crossed))
         .map(|(rows, vectors)| Tile { rows, vectors, cycles: product.cycles(rows, vectors) })
         .min_by(|a, b| a.cycles.total_cmp(&b.cycles))

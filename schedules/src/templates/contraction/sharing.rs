@@ -16,6 +16,11 @@ pub const LEAST_PRODUCTS: i64 = 1 << 16;
 /// The rows over which a core takes as long to multiply one byte of weights as to fetch it twice.
 const ROWS_PER_BYTE: i64 = 8;
 
+/// The rows from which 16-bit weights are better widened once than by each tile, and those beside
+/// which that takes little time.
+pub const ROWS_TO_WIDEN: i64 = 16;
+const ROWS_TO_HIDE_WIDENING: i64 = 64;
+
 /// Tasks for each thread where more cost no extra traffic, so that a late thread can be helped.
 const BLOCKS_PER_THREAD: i64 = 4;
 
@@ -23,6 +28,8 @@ pub struct Sharing {
     pub right: Right,
     /// The bytes of one element of the right factor.
     pub element: i64,
+    /// Whether a piece of 16-bit weights is widened into a copy for its tiles.
+    pub widens: bool,
     /// The products in one step of the reduction.
     pub products: i64,
     /// The bytes of each factor, for one item of the batch.
@@ -63,6 +70,10 @@ impl Sharing {
         let left_bytes = div_ceil(left.saturating_mul(4), iterations(&loops.batch));
 
         let right = right(kernel, sketch.stage);
+        // Widening in registers is free only where it does not take the multipliers' turns.
+        let is_narrow = right == Right::Weights && element == 2 && factors[0].dtype().is_float();
+        let widens = !sketch.machine.spare_adders && height >= ROWS_TO_WIDEN;
+        let widens = is_narrow && sketch.flag("widen", widens);
         let hidden = right_bytes < left_bytes || height >= threads * ROWS_PER_BYTE * element;
         let by_rows = right == Right::Weights && sketch.flag("by_rows", hidden);
         let cuts = if !context.shares || iterations(&loops.batch) > 1 && !by_rows {
@@ -89,6 +100,7 @@ impl Sharing {
         Self {
             right,
             element,
+            widens,
             products,
             right_bytes,
             left_bytes,
@@ -120,6 +132,7 @@ impl Sharing {
         let tasks = threads * sketch.choose("tasks", each, [1, 2, 3, 4, 6, 8, 16]);
         let count = div_ceil(tasks, batch.saturating_mul(panels_apart));
         let hiding = ROWS_PER_BYTE * self.element * (self.products + 1) / 2;
+        let hiding = if self.widens { ROWS_TO_HIDE_WIDENING } else { hiding };
         let slabs = self
             .slab
             .filter(|_| self.hosts)
