@@ -81,7 +81,7 @@ impl Graph {
         partial::split_reductions(&mut self, machine);
         let groups = winograd::rewrite(&mut self, goal);
         narrow::narrow_weights(&mut self, machine);
-        let mut groups = group::group(&mut self, groups, machine);
+        let mut groups = group::group(&mut self, groups, goal);
         cross::rewrite(&mut self, &mut groups, goal);
         self.into_plan(&groups, &|graph| graph.lower(goal))
     }

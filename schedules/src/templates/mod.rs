@@ -25,23 +25,46 @@ use tensor_ir::{BufferId, Index, Kernel, Knobs, Machine, Stage, Var};
 struct Context {
     /// Whether the stage has to make its own tasks.
     shares: bool,
-    /// Whether other stages feed it, and would like to do so block by block.
-    is_fed: bool,
+    /// What other stages would like to make for it, block by block.
+    feed: Feed,
     /// The loop in which factors that serve several blocks are best packed.
     pack_at: Option<Site>,
 }
 
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Feed {
+    #[default]
+    Nothing,
+    /// Elements that cost little to make twice.
+    Maps,
+    Reductions,
+}
+
+impl Feed {
+    fn of(kernel: &Kernel, feeders: &[usize]) -> Self {
+        match feeders {
+            [] => Self::Nothing,
+            _ if feeders.iter().any(|&n| kernel.stages[n].reduces()) => Self::Reductions,
+            _ => Self::Maps,
+        }
+    }
+}
+
 impl Context {
+    fn is_fed(&self) -> bool {
+        self.feed != Feed::Nothing
+    }
+
     /// For a stage that is computed inside `block`.
     fn inside(block: &Block) -> Self {
         Self { pack_at: block.pack_at.clone(), ..Self::default() }
     }
 }
 
-/// The loop of the last stage in which the other stages are computed.
+/// The loop in which the other stages are computed.
 struct Block {
     site: Site,
-    /// For each axis of the last stage, how much of it one iteration covers, if not all.
+    /// For each axis of the stages that host others, how much of it one iteration covers, if not all.
     extents: Vec<(Var, i64)>,
     pack_at: Option<Site>,
 }
@@ -75,47 +98,67 @@ fn steps(kernel: &Kernel, setting: Setting) -> Vec<Step> {
     if pipeline::fits(kernel) {
         return pipeline::schedule(kernel, setting);
     }
-    let mut kernel = kernel.clone();
-    let mut steps = Vec::new();
+    let (mut kernel, mut steps) = (kernel.clone(), Vec::new());
     let last = kernel.stages.len() - 1;
     let mut feeders = feeders(&kernel);
-    let mut others: Vec<_> = (0..last).collect();
-
-    if let Some(&padding) = feeders.last()
-        && stencil::absorbs(&Sketch::new(&kernel, last, &[], setting), &kernel.stages[padding])
-    {
+    let paddings = feeders.extract_if(.., |&mut padding| {
+        let next = Sketch::new(&kernel, padding + 1, &[], setting);
+        stencil::absorbs(&next, &kernel.stages[padding])
+    });
+    let paddings: Vec<_> = paddings.collect();
+    for &padding in &paddings {
         let producer = kernel.stages[padding].clone();
         kernel.stages[padding + 1..].iter_mut().for_each(|stage| stage.inline(&producer));
         steps.push(Step { stage: kernel.stage_name(padding), action: Action::Inline });
-        feeders.pop();
-        others.remove(padding);
     }
 
     let mut root = Sketch::new(&kernel, last, &[], setting);
-    let block = schedule_last(&mut root, &feeders);
+    let mut block = schedule_last(&mut root, &feeders);
     steps.append(&mut root.steps);
-
-    let blocked = block.map(|block| (block_extents(&kernel, &block.extents), block));
-    for position in others.into_iter().rev() {
-        let (mut sketch, context);
-        if let Some((extents, block)) = blocked.as_ref().filter(|_| feeders.contains(&position)) {
-            sketch = Sketch::new(&kernel, position, &extents[position], setting);
-            sketch.push(Action::ComputeAt(block.site.clone()));
-            context = Context::inside(block);
+    for position in (0..last).rev().filter(|position| !paddings.contains(position)) {
+        let mut sketch;
+        if let Some(outer) = block.as_mut().filter(|_| feeders.contains(&position)) {
+            let extents = &block_extents(&kernel, &outer.extents)[position];
+            sketch = Sketch::new(&kernel, position, extents, setting);
+            schedule_inside(
+                &mut sketch,
+                outer,
+                &feeders[..feeders.partition_point(|&n| n < position)],
+            );
         } else {
             sketch = Sketch::new(&kernel, position, &[], setting);
-            context = Context { shares: true, ..Context::default() };
+            schedule_stage(&mut sketch, &Context { shares: true, ..Context::default() });
         }
-        schedule_stage(&mut sketch, &context);
         steps.append(&mut sketch.steps);
     }
     steps
 }
 
+/// Schedules a stage in `block`. A stencil that the `earlier` stages feed gives them a smaller one.
+fn schedule_inside(sketch: &mut Sketch, block: &mut Block, earlier: &[usize]) {
+    sketch.push(Action::ComputeAt(block.site.clone()));
+    let mut context = Context::inside(block);
+    if stencil::fits(sketch) && !contraction::fits(sketch) && is_chain(sketch, earlier) {
+        context.feed = Feed::of(sketch.kernel, earlier);
+    }
+    if let Some(inner) = schedule_stage(sketch, &context).filter(|_| context.is_fed()) {
+        block.site = inner.site;
+        block.extents.extend(inner.extents);
+    }
+}
+
+/// Whether the `earlier` stages serve nothing but one another and the stage of `sketch`.
+fn is_chain(sketch: &Sketch, earlier: &[usize]) -> bool {
+    let stages = &sketch.kernel.stages;
+    let mut later = stages.iter().skip_while(|it| it.buffer != sketch.stage.buffer).skip(1);
+    !later.any(|reader| earlier.iter().any(|&n| reader.reads(stages[n].buffer)))
+}
+
 /// Schedules a kernel's last stage, and returns the block in which its `feeders` go, if it has one.
 fn schedule_last(sketch: &mut Sketch, feeders: &[usize]) -> Option<Block> {
     let Some(block) = rows::block(sketch, feeders) else {
-        let context = Context { shares: true, is_fed: !feeders.is_empty(), pack_at: None };
+        let context =
+            Context { shares: true, feed: Feed::of(sketch.kernel, feeders), pack_at: None };
         return schedule_stage(sketch, &context);
     };
     schedule_stage(sketch, &Context::inside(&block));

@@ -6,7 +6,7 @@
 //! of its own, its columns take the place of the channels. Their padding is then a mask where masks
 //! are cheap, and otherwise a copy of one plane at a time.
 
-use super::sketch::{Axis, Reference, Sketch, div_ceil, iterations};
+use super::sketch::{Axis, Reference, Sketch, div_ceil};
 use super::{Block, Context, map};
 use crate::Action;
 use tensor_ir::{Isa, Kind, Stage};
@@ -96,7 +96,7 @@ pub fn schedule(sketch: &mut Sketch, context: &Context) -> Option<Block> {
         sketch.mark(Action::Peel, tiles);
     }
 
-    let blocked = outer.pop_if(|_| context.is_fed && !is_planar);
+    let blocked = outer.pop_if(|_| context.is_fed() && !is_planar);
     let Some(rows) = blocked else {
         let (channel_tiles, vector) = sketch.tile(&channels, sketch.lanes(), Action::Vectorize);
         if let Some(columns) =
@@ -112,7 +112,7 @@ pub fn schedule(sketch: &mut Sketch, context: &Context) -> Option<Block> {
     };
 
     // What feeds the stencil is made for some channels and rows at a time, and never leaves cache.
-    let (channel_block, row_block) = block_sizes(sketch, &channels, &rows, &row);
+    let (channel_block, row_block) = block_sizes(sketch, context, &channels, &rows, &row);
     let (channel_blocks, some_channels) = sketch.split(&channels, channel_block);
     let (row_blocks, some_rows) = sketch.split(&rows, row_block);
     let (channel_tiles, vector) = sketch.tile(&some_channels, sketch.lanes(), Action::Vectorize);
@@ -120,7 +120,7 @@ pub fn schedule(sketch: &mut Sketch, context: &Context) -> Option<Block> {
     extents.extend([(channels.var, channel_block), (rows.var, row_block)]);
     let site = sketch.site(&channel_blocks);
     outer.extend([row_blocks, channel_blocks]);
-    outer.iter().for_each(|axis| sketch.mark(Action::Parallel, axis));
+    outer.iter().filter(|_| context.shares).for_each(|axis| sketch.mark(Action::Parallel, axis));
     outer.extend([some_rows].into_iter().chain(row_tiles).chain(channel_tiles));
     sketch.reorder(&[outer, inner, vec![taps, outputs, vector]].concat());
     Some(Block { site, extents, pack_at: None })
@@ -128,8 +128,15 @@ pub fn schedule(sketch: &mut Sketch, context: &Context) -> Option<Block> {
 
 /// How many channels and rows to produce at a time. Rows overlap between blocks and channels do
 /// not, so channels are cut first.
-fn block_sizes(sketch: &Sketch, channels: &Axis, rows: &Axis, row: &Axis) -> (i64, i64) {
-    let (lanes, threads) = (sketch.lanes(), sketch.machine.threads as i64);
+fn block_sizes(
+    sketch: &Sketch,
+    context: &Context,
+    channels: &Axis,
+    rows: &Axis,
+    row: &Axis,
+) -> (i64, i64) {
+    let lanes = sketch.lanes();
+    let threads = if context.shares { sketch.machine.threads as i64 } else { 1 };
     let vectors = div_ceil(channels.typical, lanes);
     let widest = sketch.machine.registers() as i64 / 8;
     let width = (2..=widest)
@@ -139,8 +146,8 @@ fn block_sizes(sketch: &Sketch, channels: &Axis, rows: &Axis, row: &Axis) -> (i6
     let width = sketch.choose("channels", width, 1..=vectors.min(2 * widest));
     let window =
         sketch.terms().next().map_or(1, |r| sketch.kernel.buffer(r.buffer).elements().estimate());
-    let inputs_per_output =
-        div_ceil(window, iterations(&[channels.clone(), rows.clone(), row.clone()]));
+    let outputs = [channels, rows, row].map(|axis| axis.var.extent().estimate());
+    let inputs_per_output = div_ceil(window, outputs.into_iter().fold(1, i64::saturating_mul));
     let row_bytes = row.typical * inputs_per_output * width * lanes * 4;
     let mut blocks = div_ceil(rows.typical * row_bytes, sketch.machine.l2_bytes / 3);
     // Threads keep to their own rows, as in the kernels around this one, unless rows are few.

@@ -83,7 +83,7 @@ fn row_size(stage: &Stage) -> Option<Var> {
 
 pub fn schedule(sketch: &mut Sketch, context: &Context) -> Option<Block> {
     let original = sketch.own();
-    let mut loops = Loops::of(sketch, context.is_fed);
+    let mut loops = Loops::of(sketch, context.is_fed());
     let sharing = Sharing::of(sketch, &loops, context);
     let (height, work) = (iterations(&loops.rows), iterations(&sketch.axes));
 

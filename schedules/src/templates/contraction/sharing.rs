@@ -6,8 +6,8 @@
 use super::loops::Loops;
 use super::register_tile::{self, Tile};
 use super::{Right, right};
-use crate::templates::Context;
 use crate::templates::sketch::{Axis, Sketch, Usage, div_ceil, iterations};
+use crate::templates::{Context, Feed};
 use crate::{Shares, Side};
 
 /// The multiply-adds below which a task is not worth handing out.
@@ -40,6 +40,8 @@ pub struct Sharing {
     /// Whether a task starts from a block of rows, which other stages produce in it. Threads that
     /// share its panels each produce it, which is cheaper than passing it between caches.
     pub hosts: bool,
+    /// Whether those stages cost so much that no two blocks should share a row of an image.
+    keeps_runs: bool,
     pub tile: Tile,
     /// Whether the tile runs across the two innermost row axes.
     pub wraps: bool,
@@ -96,7 +98,7 @@ impl Sharing {
         let strip = (strip < slab && is_reused).then_some(strip);
         let slab = (slab < depth && is_reused).then_some(slab);
         let hosts =
-            right == Right::Weights && context.is_fed && loops.can_host && !loops.rows.is_empty();
+            right == Right::Weights && context.is_fed() && loops.can_host && !loops.rows.is_empty();
         Self {
             right,
             element,
@@ -106,6 +108,7 @@ impl Sharing {
             left_bytes,
             by_rows,
             hosts,
+            keeps_runs: hosts && context.feed == Feed::Reductions,
             tile,
             wraps,
             slab,
@@ -171,7 +174,10 @@ impl Sharing {
         let (axis, inside) = (rows[cut].clone(), iterations(&rows[cut + 1..]));
         let is_fine = div_ceil(axis.typical * inside, size) > sketch.machine.threads as i64;
         let whole_tiles = (1..=self.tile.rows).find(|n| n * inside % self.tile.rows == 0);
-        let unit = whole_tiles.filter(|_| cut == innermost && is_fine).unwrap_or(1);
+        let unit = match &axis.merged_from {
+            Some((_, run)) if self.keeps_runs && *run <= size => *run,
+            _ => whole_tiles.filter(|_| cut == innermost && is_fine).unwrap_or(1),
+        };
         let (units, all) = (div_ceil(size, inside * unit), div_ceil(axis.typical, unit));
         let length =
             unit * if axis.fixed && units < all { sketch.balanced(all, units) } else { units };
