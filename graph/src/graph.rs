@@ -1,6 +1,7 @@
 //! Nodes and edges. An edge runs from each operand to its user, and a stage names a node's result
 //! by the node's index.
 
+use crate::join::Slot;
 use itertools::Itertools;
 use petgraph::Direction::{Incoming, Outgoing};
 use petgraph::graph::{DiGraph, NodeIndex};
@@ -28,6 +29,8 @@ pub struct Node {
     /// The result. Its role is `Constant` if it is known before the model runs, else `Internal`.
     pub result: Buffer,
     pub op: Op,
+    /// Where the result lies, if not in memory of its own.
+    pub slot: Option<Slot>,
 }
 
 #[derive(Clone)]
@@ -51,6 +54,10 @@ pub enum Op {
     Result {
         call: BufferId,
     },
+    /// A concatenation that is complete once its parts are made, each in its [`Slot`].
+    Joined {
+        parts: Vec<BufferId>,
+    },
 }
 
 /// What is known of a computed node beyond its stages.
@@ -70,7 +77,7 @@ pub enum Form {
 impl Node {
     pub fn new(label: &Arc<str>, dtype: DType, shape: &[Index], op: Op) -> Self {
         let result = Buffer::new("", dtype, shape.to_vec(), Role::Internal);
-        Self { labels: vec![label.clone()], result, op }
+        Self { labels: vec![label.clone()], result, op, slot: None }
     }
 
     pub fn is_constant(&self) -> bool {
@@ -108,6 +115,7 @@ impl Node {
             }
             Op::Read { tensor: id, .. } | Op::Result { call: id } => vec![*id],
             Op::Call { inputs, .. } => inputs.iter().copied().unique().collect(),
+            Op::Joined { parts } => parts.clone(),
         }
     }
 
@@ -116,7 +124,7 @@ impl Node {
         match &self.op {
             Op::Input | Op::Check(_) | Op::Read { .. } | Op::Compute(_, Form::Watch) => true,
             Op::Call { binds, .. } => !binds.is_empty(),
-            Op::Constant(_) | Op::Compute(..) | Op::Result { .. } => false,
+            Op::Constant(_) | Op::Compute(..) | Op::Result { .. } | Op::Joined { .. } => false,
         }
     }
 }

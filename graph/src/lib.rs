@@ -13,6 +13,7 @@ mod fold;
 mod graph;
 mod group;
 mod inline;
+mod join;
 mod layout;
 mod narrow;
 mod nest;
@@ -79,6 +80,9 @@ impl Graph {
         }
         layout::choose(&mut self, &|graph, id| winograd::suits(graph, id, goal));
         partial::split_reductions(&mut self, machine);
+        if is_cpu {
+            join::join_in_place(&mut self);
+        }
         let groups = winograd::rewrite(&mut self, goal);
         narrow::narrow_weights(&mut self, machine);
         let mut groups = group::group(&mut self, groups, goal);

@@ -5,7 +5,7 @@ use itertools::Itertools;
 use rustc_hash::FxHashMap;
 use std::convert::Infallible;
 use tensor_ir::plan::{Launch, Step, TensorId, TensorInfo};
-use tensor_ir::{Buffer, BufferId, Index, Kernel, Plan, Role, Stage, Substitution, Var};
+use tensor_ir::{Buffer, BufferId, Expr, Index, Kernel, Plan, Role, Stage, Substitution, Var};
 
 /// For each node that is computed inside another node's kernel, that other node.
 pub(crate) type Groups = FxHashMap<BufferId, BufferId>;
@@ -19,6 +19,7 @@ struct Tensors<'a> {
 
 impl Tensors<'_> {
     fn of(&mut self, id: BufferId) -> TensorId {
+        let id = self.graph.home(id);
         *self.ids.entry(id).or_insert_with(|| {
             let node = &self.graph[id];
             let Buffer { name, dtype, shape, .. } = node.result.clone();
@@ -36,6 +37,19 @@ impl Tensors<'_> {
 }
 
 impl Graph {
+    /// The node whose memory holds the result of this one.
+    fn home(&self, id: BufferId) -> BufferId {
+        self[id].slot.as_ref().map_or(id, |slot| slot.whole)
+    }
+
+    /// `stage` with each node that it names indexed as its [home](Self::home) is.
+    fn at_home(&self, mut stage: Stage) -> Stage {
+        let moved = |id, at: &[Index]| self[id].slot.as_ref().map(|slot| slot.index(at));
+        let load = |id, at: &[Index]| Some(Expr::load(id, self[id].result.dtype, moved(id, at)?));
+        stage.map_exprs(|expr| expr.replace_loads(load));
+        Stage { store: moved(stage.buffer, &stage.store).unwrap_or(stage.store), ..stage }
+    }
+
     /// `lower` is what to do with the graphs inside control flow.
     pub(crate) fn into_plan(
         mut self,
@@ -54,7 +68,7 @@ impl Graph {
         let mut steps = Vec::new();
         for id in live {
             steps.push(match &self[id].op {
-                Op::Input | Op::Constant(_) | Op::Result { .. } => continue,
+                Op::Input | Op::Constant(_) | Op::Result { .. } | Op::Joined { .. } => continue,
                 Op::Compute(..) => {
                     let root = groups.get(&id).copied().unwrap_or(id);
                     members.entry(root).or_default().push(id);
@@ -100,12 +114,12 @@ impl Graph {
 
         let buffers = nodes.iter().enumerate().map(|(n, &id)| {
             let (name, role) = name_and_role(&self[id], n, inputs.len());
-            let result = &self[id].result;
+            let result = &self[self.home(id)].result;
             Buffer { name, role, shape: renaming().indices(&result.shape), ..result.clone() }
         });
         let positions = nodes.iter().copied().zip((0..).map(BufferId)).collect();
-        let stages =
-            stages.iter().map(|stage| self.renumbered(stage.substituted(renaming()), &positions));
+        let stages = stages.iter().map(|stage| self.at_home(stage.substituted(renaming())));
+        let stages = stages.map(|stage| self.renumbered(stage, &positions));
         let (buffers, stages) = (buffers.collect(), stages.collect());
         Launch {
             kernel: Kernel { buffers, stages, sizes: renamed },

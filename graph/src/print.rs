@@ -24,6 +24,9 @@ impl Graph {
                     stages.iter().map(|stage| stage.text(&name)).join("\n    ")
                 )
             }
+            Op::Joined { parts } => {
+                format!("{head} = joined {}", parts.iter().copied().map(name).join(", "))
+            }
             Op::Check(check) => format!("check {} >= 0", check.holds),
             Op::Read { tensor, binds } => format!("read {binds:?} from {}", name(*tensor)),
             Op::Call { call, inputs, .. } => {

@@ -127,5 +127,10 @@ fn copy_of(graph: &Graph, source: BufferId, target: BufferId) -> Stage {
 fn add_like(graph: &mut Graph, model: BufferId, order: Vec<usize>, stage: Stage) -> BufferId {
     let op = Op::Compute(vec![Stage { buffer: graph.next_id(), ..stage }], Form::General);
     let Node { labels, result, .. } = &graph[model];
-    graph.add(Node { labels: labels.clone(), result: Buffer { order, ..result.clone() }, op })
+    graph.add(Node {
+        labels: labels.clone(),
+        result: Buffer { order, ..result.clone() },
+        op,
+        slot: None,
+    })
 }

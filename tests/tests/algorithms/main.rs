@@ -2,6 +2,7 @@
 
 mod cache;
 mod codes;
+mod layers;
 mod lookups;
 mod normalization;
 mod products;
