@@ -192,7 +192,7 @@ impl Graph {
         let (store, value) = assign(&mut scatter, &index);
         let (Scatter { lookups, when, .. }, value) = (scatter, stored(value, base.dtype, self));
         let copy = Stage::pure(buffer, base.shape(), |index| base.at(index));
-        let stages = vec![copy, Stage { buffer, axes, lookups, when, store, value }];
+        let stages = vec![copy, Stage { lookups, when, ..Stage::new(buffer, axes, store, value) }];
         self.push(base.dtype, base.shape(), Op::Compute(stages, Form::General))
     }
 

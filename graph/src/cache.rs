@@ -71,11 +71,8 @@ impl Graph {
         let (axes, mut store): (Vec<Var>, _) = Expr::axes("i", &shape);
         store[cache.axis] = &store[cache.axis] + past;
         shape[cache.axis] = all.div_ceil(ROOM) * ROOM;
-        let (value, lookups, when) = (whole.at(&store), Vec::new(), Vec::new());
-        let append = Op::Compute(
-            vec![Stage { buffer: kept, axes, lookups, when, store, value }],
-            Form::General,
-        );
+        let value = whole.at(&store);
+        let append = Op::Compute(vec![Stage::new(kept, axes, store, value)], Form::General);
         self.label_as(whole.id);
         self.add(Node::new(&self.label, whole.dtype(), &shape, append));
         self.outputs[cache.output].1 = kept;

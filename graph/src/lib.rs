@@ -15,6 +15,7 @@ mod group;
 mod inline;
 mod join;
 mod layout;
+mod masks;
 mod narrow;
 mod nest;
 mod partial;
@@ -87,6 +88,9 @@ impl Graph {
         narrow::narrow_weights(&mut self, machine);
         let mut groups = group::group(&mut self, groups, goal);
         cross::rewrite(&mut self, &mut groups, goal);
+        if is_cpu {
+            masks::skip_hidden_keys(&mut self, &groups);
+        }
         self.into_plan(&groups, &|graph| graph.lower(goal))
     }
 

@@ -53,7 +53,7 @@ fn chain() -> Kernel {
         let old = kernel.load(counts, &store);
         let value = if factor == 1 { old + 1 } else { old * factor + 1 };
         let (lookups, when) = (vec![(bin, position)], Vec::new());
-        kernel.stages.push(Stage { buffer: counts, axes, lookups, when, store, value });
+        kernel.stages.push(Stage { lookups, when, ..Stage::new(counts, axes, store, value) });
     }
     kernel
 }
@@ -69,6 +69,7 @@ const ILLEGAL: &str = "
     mop: unroll i1 => no stage mop; the stages are: map, product, twice, late, twice.1, out
     map: inline; map: unroll i1 => map is inlined, so it has no loops or storage
     product: unroll k => `product: unroll k`: product has no loop k; its loops are: i0, i1, r0
+    product: shorten in i0 => it has no terms that may be left out
     product: whole r0 => product has no axis r0; its axes are: i0, i1
     map: split i0 by 0 into a b => the factor must be from 1 to 2^31
     map: parallel i0 on -1 => the factor must be from 1 to 2^31

@@ -14,7 +14,9 @@ use schedules::{Lowered, Schedule};
 use std::sync::{Arc, OnceLock};
 use std::{iter, slice};
 use tensor_ir::plan::{Launch, Step, TensorId, TensorInfo};
-use tensor_ir::{Expr, Index, Kernel, Kind, Knob, Knobs, Machine, Plan, Role, Stage, Var};
+use tensor_ir::{
+    BufferId, Expr, Index, Kernel, Kind, Knob, Knobs, Machine, Plan, Role, Stage, Var,
+};
 
 /// The bits that made-up integers may have. Those that are positions need the first that is in range.
 const INTEGER_MASKS: [u64; 3] = [u64::MAX, 63, 0];
@@ -179,7 +181,12 @@ fn single_launch(distinct: &Distinct, sizes: &[i64], mask: u64) -> (Plan<KernelI
         let (id, dtype) = (TensorId(tensors.len()), buffer.dtype);
         let shape = buffer.shape.iter().map(|size| size.evaluate(&value)).collect_vec();
         let lengths = shape.iter().map(|&size| size as usize).collect_vec();
-        let contents = || synthetic::tensor(dtype, &lengths, mask, id.0 as u64);
+        let mut reaches = kernel.stages.iter().filter_map(|stage| stage.reach.as_ref());
+        let is_reach = reaches.any(|reach| reach.reads(BufferId(id.0)));
+        let contents = || match is_reach {
+            true => synthetic::furthest(&lengths),
+            false => synthetic::tensor(dtype, &lengths, mask, id.0 as u64),
+        };
         if buffer.role == Role::Input {
             given.push(id);
             arguments.push(contents());

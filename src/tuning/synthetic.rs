@@ -24,6 +24,11 @@ pub fn tensor(dtype: DType, shape: &[usize], mask: u64, seed: u64) -> Tensor {
     Tensor::from_bytes(dtype, shape, bytes.into()).expect("it was cut to size")
 }
 
+/// Reaches that leave out no term, since made-up terms all count.
+pub fn furthest(shape: &[usize]) -> Tensor {
+    Tensor::new(shape, vec![i32::MAX; shape.iter().product()]).expect("one for each")
+}
+
 /// The output function of SplitMix64.
 fn scrambled(number: u64) -> u64 {
     let mix = |x: u64, shift: u32, factor: u64| (x ^ x >> shift).wrapping_mul(factor);

@@ -65,18 +65,27 @@ pub struct Stage {
     pub when: Vec<Index>,
     pub store: Vec<Index>,
     pub value: Expr,
+    /// For a reduction over one axis, an `I64` in terms of `axes`. It promises that the terms from
+    /// there on make no difference, so a schedule may leave them out.
+    pub reach: Option<Expr>,
 }
 
 impl Stage {
+    /// An assignment that always happens, at a place that does not come from data.
+    pub fn new(buffer: BufferId, axes: Vec<Var>, store: Vec<Index>, value: Expr) -> Self {
+        Self { buffer, axes, lookups: Vec::new(), when: Vec::new(), store, value, reach: None }
+    }
+
     /// Defines every element of a buffer of this `shape`.
     pub fn pure(buffer: BufferId, shape: &[Index], value: impl FnOnce(&[Index]) -> Expr) -> Self {
         let (axes, store) = Expr::axes("i", shape);
-        Self { buffer, axes, lookups: Vec::new(), when: Vec::new(), value: value(&store), store }
+        let value = value(&store);
+        Self::new(buffer, axes, store, value)
     }
 
-    /// The value and the positions.
+    /// The positions, the value and the reach.
     pub fn exprs(&self) -> impl Iterator<Item = &Expr> {
-        self.lookups.iter().map(|(_, position)| position).chain([&self.value])
+        self.lookups.iter().map(|(_, position)| position).chain([&self.value]).chain(&self.reach)
     }
 
     pub fn loads(&self) -> impl Iterator<Item = (BufferId, &[Index])> {
@@ -135,7 +144,7 @@ impl Stage {
     /// The stage with `total` in the place of its reduction, which it must have.
     pub fn with_reduction(&self, total: &Expr) -> Self {
         let old = self.value.reduction().expect("the stage has a reduction");
-        Self { value: self.value.replace(old, total), ..self.clone() }
+        Self { value: self.value.replace(old, total), reach: None, ..self.clone() }
     }
 
     /// The stage with other [factors](Self::factors), which it must have.
@@ -215,6 +224,7 @@ impl Stage {
     pub fn map_exprs(&mut self, mut map: impl FnMut(&Expr) -> Expr) {
         self.lookups.iter_mut().for_each(|(_, position)| *position = map(position));
         self.value = map(&self.value);
+        self.reach = self.reach.as_ref().map(map);
     }
 
     /// Points the store and every load at the buffer that `moved` names in place of its own.
@@ -242,6 +252,7 @@ impl Stage {
             when: substitution.indices(&self.when),
             store: substitution.indices(&self.store),
             value: substitution.apply(&self.value),
+            reach: self.reach.as_ref().map(|reach| substitution.apply(reach)),
         }
     }
 
@@ -256,6 +267,9 @@ impl Stage {
         }
         for condition in &self.when {
             text += &format!(" if {condition} >= 0");
+        }
+        if let Some(reach) = &self.reach {
+            text += &format!(" reaching {}", reach.text(name));
         }
         text
     }

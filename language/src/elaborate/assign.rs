@@ -101,7 +101,11 @@ impl Elaborator<'_> {
         let role = self.role_of(&text, *is_output);
         let buffer = self.add_function(Buffer::new(&text, stored, shape, role), open, span);
         let (store, lookups, when) = (indices(&axes), Vec::new(), Vec::new());
-        self.add_stage(Stage { buffer, axes, lookups, when, store, value }, span, Part::Outside)?;
+        self.add_stage(
+            Stage { lookups, when, ..Stage::new(buffer, axes, store, value) },
+            span,
+            Part::Outside,
+        )?;
         if role == Role::Output {
             self.settle(buffer)?;
         }
@@ -179,7 +183,7 @@ impl Elaborator<'_> {
                 }
             });
         }
-        Ok(Stage { buffer, axes, lookups, when, store, value: Expr::index(0) })
+        Ok(Stage { lookups, when, ..Stage::new(buffer, axes, store, Expr::index(0)) })
     }
 }
 

@@ -131,7 +131,7 @@ impl Elaborator<'_> {
             self.add_function(Buffer::new(name, stored, shape, Role::Internal), open, span);
         let store = indices(&axes);
         let element = Data { expr: Expr::load(buffer, stored, store.clone()), stored };
-        let stage = Stage { buffer, axes, lookups: Vec::new(), when: Vec::new(), store, value };
+        let stage = Stage::new(buffer, axes, store, value);
         self.open_block()?.values.push((stage, span));
         Ok((buffer, Array { axes: lanes, element, buffer: None, edge: None }.into()))
     }
@@ -201,7 +201,7 @@ impl Elaborator<'_> {
         let when = sides.filter(|side| !side.is_non_negative()).collect();
         let value = spread(value, &shape, &indices(&lanes))?.stored_as(dtype)?;
         let axes = [&outer[..], &lanes].concat();
-        let mut stage = Stage { buffer: id, axes, lookups: Vec::new(), when, store, value };
+        let mut stage = Stage { when, ..Stage::new(id, axes, store, value) };
         ensure!(writes_once(&stage), "two blocks, or two lanes, may write one element of `{name}`");
         self.open_block()?.written.push(id);
         let numbers = self.copy_values(&stage)?;

@@ -107,6 +107,8 @@ pub struct Arranged {
     pub storage: Storage,
     /// The depth of the loop that is spread, and the tasks that there should be.
     pub spread: Option<(usize, i64)>,
+    /// The depth of the loop in which reductions stop at their reach.
+    pub shortened: Option<usize>,
     pub packs: Vec<(Side, Option<Place>)>,
     /// The depth of the loop to fetch ahead in, and the rate.
     pub prefetch: Option<(usize, i64)>,
@@ -143,6 +145,7 @@ impl Arranged {
             place: None,
             storage: Storage::Local,
             spread: None,
+            shortened: None,
             packs: Vec::new(),
             prefetch: None,
             is_on_gpu: false,

@@ -73,6 +73,7 @@ pub fn arrange<'a>(
         &[moves, all.iter().copied().filter(|step| !is_move(step)).collect()].concat(),
         Arrangement::locate,
     )?;
+    arrangement.apply(&all, Arrangement::shorten)?;
     if let Some(gpu) = &machine.gpu {
         arrangement.apply(&all, Arrangement::settle_on_gpu)?;
         arrangement.share_out(gpu)?;

@@ -1,8 +1,8 @@
 //! Where stages are computed and stored, and where factors are packed. Whatever reads either must
 //! run inside that place.
 
-use super::{Arranged, Arrangement, Checked, Mode, check_movable, ensure, list};
-use crate::{Side, Site};
+use super::{Arranged, Arrangement, Checked, Mode, Numbered, check_movable, ensure, list};
+use crate::{Action, Side, Site};
 use itertools::Itertools;
 use tensor_ir::BufferId;
 
@@ -62,12 +62,12 @@ impl Arrangement<'_> {
     }
 
     /// Whether all of a stage's innermost work happens within `place`.
-    fn is_inside(&self, stage: usize, place: Place) -> bool {
+    pub fn is_inside(&self, stage: usize, place: Place) -> bool {
         stage == place.stage
             || self.stages[stage].place.is_some_and(|own| self.encloses(place, own))
     }
 
-    fn encloses(&self, outer: Place, inner: Place) -> bool {
+    pub fn encloses(&self, outer: Place, inner: Place) -> bool {
         if outer.stage == inner.stage {
             outer.depth <= inner.depth
         } else {
@@ -142,6 +142,30 @@ impl Arrangement<'_> {
         let is_packed = arranged.packs.iter().any(|(own, at)| *own == side && is_alike(at));
         ensure(!is_packed, || "it is already packed".into())?;
         arranged.packs.push((side, place));
+        Ok(())
+    }
+
+    /// Applies a step that depends on where all the stages are kept.
+    pub(super) fn shorten(&mut self, (_, step): Numbered) -> Checked {
+        let Action::Shorten(name) = &step.action else { return Ok(()) };
+        let stage = self.find(&step.stage)?;
+        let (root, depth) = (&self.stages[stage], self.stages[stage].depth(name)?);
+        ensure(root.stage.reach.is_some(), || "it has no terms that may be left out".into())?;
+        ensure(root.place.is_none(), || "only a stage at the root can be shortened".into())?;
+        ensure(root.shortened.is_none(), || "it is already shortened".into())?;
+        let place = Place { stage, depth };
+        self.check_host(place)?;
+        ensure(root.nest().take(depth + 1).all(|l| !l.reduces && !l.mode.is_expanded()), || {
+            format!("{name} must lie outside the reduction and any unrolled loop")
+        })?;
+        let within = self.live().filter(|(n, _)| self.is_inside(*n, Place { stage, depth: 0 }));
+        for (n, inner) in within {
+            let slides = matches!(inner.storage, Storage::Sliding { .. });
+            ensure(self.is_inside(n, place) && !slides, || {
+                format!("{} must be computed and stored inside {name}", inner.name)
+            })?;
+        }
+        self.stages[stage].shortened = Some(depth);
         Ok(())
     }
 

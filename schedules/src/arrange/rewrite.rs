@@ -93,8 +93,8 @@ fn add_copy(kernel: &mut Kernel, position: usize, buffer: &str, name: &str) -> C
         |id, index: &[Index]| (id == source).then(|| Expr::load(copy, dtype, index.into()));
     kernel.stages[position].map_exprs(|expr| expr.replace_loads(redirect));
     let (axes, store) = axes_over(kernel, source);
-    let (value, lookups, when) = (kernel.load(source, &store), Vec::new(), Vec::new());
-    kernel.stages.insert(position, Stage { buffer: copy, axes, lookups, when, store, value });
+    let value = kernel.load(source, &store);
+    kernel.stages.insert(position, Stage::new(copy, axes, store, value));
     Ok(())
 }
 

@@ -80,8 +80,7 @@ impl Partial {
     /// The stage that sets each piece's element at `index`.
     fn assign(&self, axes: &[Var], index: &[Index], value: Expr) -> Stage {
         let axes = once(&self.piece).chain(axes).cloned().collect();
-        let (store, lookups, when) = (Self::at(&self.piece, index), Vec::new(), Vec::new());
-        Stage { buffer: self.id, axes, lookups, when, store, value }
+        Stage::new(self.id, axes, Self::at(&self.piece, index), value)
     }
 
     fn combined(&self, op: Binary, index: &[Index]) -> Expr {
@@ -165,8 +164,7 @@ fn of_update(kernel: &mut Kernel, stage: &Stage, cut: &Cut, name: &str) -> Check
 
     let (axes, store) = axes_over(kernel, stage.buffer);
     let value = op.accumulate(&kernel.load(stage.buffer, &store), &partial.combined(op, &store));
-    let (value, lookups, when) = (value.cast(dtype), Vec::new(), Vec::new());
-    Ok(vec![clear, add, Stage { buffer: stage.buffer, axes, lookups, when, store, value }])
+    Ok(vec![clear, add, Stage::new(stage.buffer, axes, store, value.cast(dtype))])
 }
 
 fn identity(op: Binary, dtype: DType) -> Expr {

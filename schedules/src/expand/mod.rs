@@ -145,6 +145,7 @@ impl<'a> Expander<'a> {
                 }
                 Nest::Store(store) if self.machine.lanes() == 1 => self.store_unrolled(store),
                 Nest::Store(store) => self.store(store),
+                Nest::Bind(var, value) => self.look_up(var, value, &mut Memo::default()),
                 Nest::Define { values, body } => self.define(values, body),
                 Nest::Barrier => self.barrier(),
                 Nest::Subgroup { op, operands, results } => self.subgroup(*op, operands, *results),

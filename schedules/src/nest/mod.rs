@@ -10,6 +10,7 @@ mod outline;
 mod pack;
 mod partition;
 mod prefetch;
+mod reach;
 mod region;
 mod seams;
 mod statement;
@@ -27,6 +28,7 @@ use crate::{Error, Step};
 use assignment::Assignment;
 use domain::{Domain, Loop, Span};
 use itertools::Itertools;
+use reach::Shortened;
 use region::{Iteration, Region};
 use rustc_hash::FxHashMap;
 use storage::Slide;
@@ -120,18 +122,29 @@ struct Builder<'a> {
     regions: Vec<Vec<(Iteration, Region)>>,
     /// About how much code unrolling will make.
     operations: i64,
-    /// On a GPU: the block of the root that is being built.
+    /// Where the root that is being built shortens its reductions.
+    shortened: Option<Shortened>,
+    /// On a GPU: that root's block.
     block: Option<gpu::Block>,
 }
 
 pub fn build(arrangement: &Arrangement, machine: &Machine) -> Result<Program, Error> {
     let kernel = &*arrangement.kernel;
     let slot = |buffer: &Buffer| Slot::whole(buffer.clone(), Scope::Global);
-    let (roots, domains, packs, operations) = Default::default();
+    let (roots, domains, packs, operations, shortened, block) = Default::default();
     let program = Program { buffers: kernel.buffers.iter().map(slot).collect(), roots, domains };
     let regions = vec![Vec::new(); kernel.buffers.len()];
-    let mut builder =
-        Builder { kernel, arrangement, machine, program, packs, regions, operations, block: None };
+    let mut builder = Builder {
+        kernel,
+        arrangement,
+        machine,
+        program,
+        packs,
+        regions,
+        operations,
+        shortened,
+        block,
+    };
     for (position, _) in arrangement.live().filter(|(_, stage)| stage.place.is_none()) {
         builder.root(position)?;
     }
@@ -152,6 +165,7 @@ impl Builder<'_> {
     fn root(&mut self, position: usize) -> Result<(), Error> {
         let arranged = &self.arrangement.stages[position];
         self.block = self.machine.gpu.map(gpu::Block::new);
+        self.shortened = self.shortening(position);
         let body = self.stage(position, &[], Surroundings { loops: 0, copies: 1 })?;
         let parallel = parallel_vars(&self.program.domains[&position].loops);
         let (name, writes) = (arranged.name.clone(), arranged.stage.buffer);
@@ -169,7 +183,8 @@ impl Builder<'_> {
         let parts = parts.collect_vec();
         let span = |axis: &Var| match parts.iter().find(|(own, _)| *own == axis) {
             Some(&(_, span)) => span.clone(),
-            None => Span::whole(axis.extent()),
+            None if arranged.stage.axes.contains(axis) => Span::whole(axis.extent()),
+            None => self.taken(position).unwrap_or_else(|| Span::whole(axis.extent())),
         };
         let loops = if arranged.is_on_gpu { Domain::rounded } else { Domain::new };
         loops(arranged, arranged.stage.all_axes().map(span).collect())
@@ -207,11 +222,15 @@ impl Builder<'_> {
             return self.on_gpu(position, assignment, producers);
         }
         let prefetches = self.pack_and_prefetch(position, &mut assignment);
+        let prefetches = prefetches.map_err(|reason| self.refusal(arranged, None, reason))?;
         let with_copies =
             |(depth, nests)| self.with_copies(Place { stage: position, depth }, nests);
         let mut inserts: Vec<_> = producers.into_iter().enumerate().map(with_copies).collect();
         if let Some((depth, fetches)) = prefetches {
             inserts[depth].extend(fetches);
+        }
+        if let Some(shortened) = self.shortened.clone().filter(|it| it.place.stage == position) {
+            inserts[shortened.place.depth].splice(0..0, self.find_taken(shortened));
         }
         let levels: Vec<_> = loops.into_iter().zip(inserts).collect();
         Ok(self.statement(&assignment, &levels))

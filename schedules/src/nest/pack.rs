@@ -22,16 +22,16 @@ impl Builder<'_> {
         &mut self,
         position: usize,
         assignment: &mut Assignment,
-    ) -> Option<(usize, Vec<Nest>)> {
+    ) -> Result<Option<(usize, Vec<Nest>)>, String> {
         let (packs, mut prefetches) = (&self.arrangement.stages[position].packs, None);
         for &(side, place) in packs.iter().sorted_by_key(|(_, place)| place.is_some()) {
             let is_again = place.is_some() && packs.contains(&(side, None));
-            self.pack(position, side, place, is_again, assignment);
+            self.pack(position, side, place, is_again, assignment)?;
             if side == Side::Right && !is_again {
                 prefetches = self.prefetches(position, assignment);
             }
         }
-        prefetches
+        Ok(prefetches)
     }
 
     /// The loops around a stage's innermost work that lie inside `place`, outermost first.
@@ -58,12 +58,12 @@ impl Builder<'_> {
         place: Option<Place>,
         widens: bool,
         assignment: &mut Assignment,
-    ) {
-        let Some(factors) = assignment.factors(side) else { return };
+    ) -> Result<(), String> {
+        let Some(factors) = assignment.factors(side) else { return Ok(()) };
         let around = self.loops_inside(position, place);
         // The factor of a stage that never runs need not be in range.
         if around.iter().any(|l| l.most == 0) {
-            return;
+            return Ok(());
         }
         let types = factors.iter().map(|factor| factor.stored_type(|buffer| self.dtype(buffer)));
         let dtype =
@@ -95,7 +95,7 @@ impl Builder<'_> {
 
         let is_light = factors.iter().all(|factor| factor.cost() <= MOST_TRANSPOSED_COST);
         let copy = self.plan_copy(buffer, &index, &factor, is_light, &mut loops);
-        let body = self.plain(&copy, &bare(&loops));
+        let body = self.for_any_reach(self.plain(&copy, &bare(&loops)), &factor, place)?;
         match place {
             Some(place) => {
                 let reader = self.outermost_inside(position, place);
@@ -112,6 +112,7 @@ impl Builder<'_> {
                 });
             }
         }
+        Ok(())
     }
 
     /// The outermost stage that lies between `place` and the stage at `position`, or that one.

@@ -166,7 +166,11 @@ impl Builder<'_> {
 
 impl<'a> Builder<'a> {
     /// The axes of a stage that do not run through all their extent in an iteration.
-    fn axis_bounds(&mut self, position: usize, iteration: Iteration) -> Vec<(&'a Var, Bounds)> {
+    pub(super) fn axis_bounds(
+        &mut self,
+        position: usize,
+        iteration: Iteration,
+    ) -> Vec<(&'a Var, Bounds)> {
         let arranged = &self.arrangement.stages[position];
         if position == iteration.host {
             let bounds = self.program.domains[&position].bounds(arranged, iteration.loops);
@@ -175,6 +179,8 @@ impl<'a> Builder<'a> {
         let id = arranged.stage.buffer;
         let dims = self.region(id, iteration).into_iter().zip(&self.kernel.buffer(id).shape);
         let along = |(dim, (bounds, size))| Some((arranged.axis_along(dim, size)?, bounds));
-        dims.enumerate().filter_map(along).collect()
+        let taken = self.taken(position).map(|span| Bounds::whole(&span.extent));
+        let reduced = arranged.stage.reduced_axes().iter().zip(taken);
+        dims.enumerate().filter_map(along).chain(reduced).collect()
     }
 }

@@ -209,7 +209,7 @@ fn sliding_dim(region: &Region, along: &Loop, inside: &[Loop]) -> Option<usize> 
 const LONG_SPAN: i64 = 4096;
 
 /// The part of a dimension of `size` elements that lies within `bounds`.
-fn span(Bounds { first, last, .. }: &Bounds, size: &Index) -> Span {
+pub fn span(Bounds { first, last, .. }: &Bounds, size: &Index) -> Span {
     let most = match ceiling(&(last - first + 1)) {
         // A tile may be far larger than anything that it is used on.
         most if (LONG_SPAN..size.numeric_range().1).contains(&most) => size.lesser(most),

@@ -32,6 +32,8 @@ pub enum Nest {
     },
     Store(Store),
     Prefetch(BufferId, Index),
+    /// Gives a variable a value from data, which lies in its range, for the rest of the block.
+    Bind(Var, Expr),
     /// Gives variables these values within `body`, whatever they are outside it.
     Define {
         values: Vec<(Var, Index)>,
@@ -55,9 +57,11 @@ impl Nest {
             | Self::Version { body, .. }
             | Self::Define { body, .. } => vec![body],
             Self::If { then, otherwise, .. } => vec![then, otherwise],
-            Self::Store(_) | Self::Prefetch(..) | Self::Barrier | Self::Subgroup { .. } => {
-                Vec::new()
-            }
+            Self::Store(_)
+            | Self::Prefetch(..)
+            | Self::Bind(..)
+            | Self::Barrier
+            | Self::Subgroup { .. } => Vec::new(),
         }
     }
 
@@ -68,9 +72,11 @@ impl Nest {
             | Self::Version { body, .. }
             | Self::Define { body, .. } => vec![body],
             Self::If { then, otherwise, .. } => vec![then, otherwise],
-            Self::Store(_) | Self::Prefetch(..) | Self::Barrier | Self::Subgroup { .. } => {
-                Vec::new()
-            }
+            Self::Store(_)
+            | Self::Prefetch(..)
+            | Self::Bind(..)
+            | Self::Barrier
+            | Self::Subgroup { .. } => Vec::new(),
         }
     }
 }

@@ -136,6 +136,9 @@ pub enum Action {
         name: String,
         rate: i64,
     },
+    /// In each iteration of this loop, stops the reductions at the furthest reach of the elements that
+    /// it computes: the stage's own, and those of the stages inside it.
+    Shorten(String),
     /// On a GPU, gives each iteration of one of the outermost loops a block of threads.
     Blocks(String),
     /// Gives each iteration a thread of the block. Those of the innermost such loop are neighbours.

@@ -7,7 +7,7 @@ use std::fmt::{self, Display, Formatter};
 use std::str::FromStr;
 
 /// How each action is written, for messages.
-const FORMS: [&str; 22] = [
+const FORMS: [&str; 23] = [
     "split LOOP by N into OUTER INNER",
     "divide LOOP among THREADS by LEAST to MOST into OUTER INNER",
     "tile LOOP… by N… into OUTER… INNER…",
@@ -27,6 +27,7 @@ const FORMS: [&str; 22] = [
     "stage BUFFER at STAGE LOOP [as NAME]",
     "pack left|right [at STAGE LOOP]",
     "prefetch LOOP by N",
+    "shorten in LOOP",
     "bind LOOP to blocks|threads",
     "bind ROWS COLUMNS TERMS to matrix",
     "double buffer LOOP",
@@ -83,6 +84,7 @@ impl Display for Action {
                 site.iter().try_for_each(|site| write!(f, " at {site}"))
             }
             Self::Prefetch { name, rate } => write!(f, "prefetch {name} by {rate}"),
+            Self::Shorten(name) => write!(f, "shorten in {name}"),
             Self::Blocks(name) => write!(f, "bind {name} to blocks"),
             Self::Threads(name) => write!(f, "bind {name} to threads"),
             Self::Matrix(names) => write!(f, "bind {} to matrix", names.join(" ")),
@@ -157,6 +159,7 @@ impl Action {
             }
             ["double", "buffer", name] => Self::DoubleBuffer(name.into()),
             ["peel", name] => Self::Peel(name.into()),
+            ["shorten", "in", name] => Self::Shorten(name.into()),
             ["whole", name] => Self::Whole(name.into()),
             ["prefetch", name, "by", rate] => {
                 Self::Prefetch { name: name.into(), rate: rate.parse().ok()? }

@@ -69,6 +69,9 @@ pub fn block(sketch: &mut Sketch, feeders: &[usize]) -> Option<Block> {
     outer.extend(serial);
 
     let site = sketch.enter(&outer)?;
+    if sketch.stage.reach.is_some() && !(rows.fixed && rows.typical == 1) {
+        sketch.push(Action::Shorten(site.name.clone()));
+    }
     sketch.axes.iter_mut().for_each(|axis| axis.partial = *axis == block);
     Some(Block { site, extents, pack_at })
 }

@@ -4,6 +4,7 @@ mod cache;
 mod codes;
 mod layers;
 mod lookups;
+mod masks;
 mod normalization;
 mod products;
 mod qdq;

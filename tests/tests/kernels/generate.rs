@@ -471,6 +471,6 @@ impl Generator<'_> {
             before[axis] = &store[axis] - 1;
             value = value + Expr::guard([before[axis].clone()], old(&self.kernel, &before), 0.0);
         }
-        Stage { buffer: id, axes, lookups, when, store, value: wrapped(&value, stored) }
+        Stage { lookups, when, ..Stage::new(id, axes, store, wrapped(&value, stored)) }
     }
 }

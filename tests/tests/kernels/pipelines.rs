@@ -172,7 +172,7 @@ impl Generator<'_> {
             let op = self.pick(&[Binary::Add, Binary::Max]);
             let value = self.kernel.load(id, &store).binary(op, &term).cast(stored);
             let (lookups, when) = (vec![(level, position)], Vec::new());
-            self.kernel.stages.push(Stage { buffer: id, axes, lookups, when, store, value });
+            self.kernel.stages.push(Stage { lookups, when, ..Stage::new(id, axes, store, value) });
         }
         id
     }
@@ -191,6 +191,6 @@ impl Generator<'_> {
             self.kernel.buffer(id).dtype,
         );
         let (lookups, when) = Default::default();
-        self.kernel.stages.push(Stage { buffer: id, axes, lookups, when, store, value });
+        self.kernel.stages.push(Stage { lookups, when, ..Stage::new(id, axes, store, value) });
     }
 }

@@ -161,14 +161,7 @@ fn check(seed: u64, choices: &[&[DType]], value: fn(&mut Generator) -> Expr) -> 
     let (mut kernel, store) = (generator.kernel, vec![generator.x]);
     let buffer =
         kernel.add_buffer(Buffer::new("out", dtype, vec![Index::from(&size)], Role::Output));
-    kernel.stages.push(Stage {
-        buffer,
-        axes: vec![x],
-        lookups: vec![],
-        when: vec![],
-        store,
-        value: value.cast(dtype),
-    });
+    kernel.stages.push(Stage::new(buffer, vec![x], store, value.cast(dtype)));
 
     let samples =
         [rng.random_range(1..20), rng.random_range(64..200)].map(|size| sample(rng, &kernel, size));

@@ -62,14 +62,7 @@ impl Generator<'_> {
             0,
             &steps.lines().map(|step| format!("{name}: {step}\n")).collect::<String>(),
         );
-        self.kernel.stages.push(Stage {
-            buffer: matrix.id,
-            axes,
-            lookups: vec![],
-            when: vec![],
-            store,
-            value,
-        });
+        self.kernel.stages.push(Stage::new(matrix.id, axes, store, value));
     }
 
     /// An index below `extent`: a selection, a replication, a transpose or one element.
