@@ -20,7 +20,7 @@ mod vector;
 mod words;
 
 use crate::Phase;
-use crate::nest::{Nest, Root, Slot};
+use crate::nest::{Cuts, Nest, Piece, Root, Slot};
 use builder::Builder;
 use gathers::Position;
 use itertools::Itertools;
@@ -174,24 +174,17 @@ impl<'a> Expander<'a> {
         }
     }
 
-    fn serial(&mut self, var: &Var, cuts: &[Index], body: &[Nest]) {
-        let extent = self.extent(var);
-        let cuts = cuts.iter().map(|cut| self.resolve(cut)).collect_vec();
-        let last = cuts.len();
-        let bounds = [&[0.into()], &cuts[..], &[extent]].concat();
-        for (piece, (start, end)) in bounds.iter().tuple_windows().enumerate() {
-            let mut run = |this: &mut Self, value| {
-                this.values.insert(var.clone(), value);
-                this.block(body);
-            };
-            // Unless both of its ends are known, what follows the last cut is one iteration at most.
-            let is_known = start.as_constant().and(end.as_constant()).is_some();
-            if (piece == last && last > 0 && !is_known) || (end - start).is_at_most(&1.into()) {
-                self.only_if(vec![end - start - 1], &mut |this| run(this, start.clone()));
-            } else if piece == 1 && !is_known {
-                self.repeat(var.name(), 1.into(), &bounds[last + 1] - 1, &mut run);
+    fn serial(&mut self, var: &Var, cuts: &Cuts, body: &[Nest]) {
+        let mut run = |this: &mut Self, value| {
+            this.values.insert(var.clone(), value);
+            this.block(body);
+        };
+        for Piece { start, end, is_single } in cuts.pieces(var.extent()) {
+            let [start, end] = [start, end].map(|bound| self.resolve(&bound));
+            if is_single || (&end - &start).is_at_most(&1.into()) {
+                self.only_if(vec![end - &start - 1], &mut |this| run(this, start.clone()));
             } else {
-                self.repeat(var.name(), start.clone(), end.clone(), &mut run);
+                self.repeat(var.name(), start, end, &mut run);
             }
         }
     }

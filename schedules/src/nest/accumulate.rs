@@ -4,7 +4,7 @@
 use super::assignment::Assignment;
 use super::domain::Loop;
 use super::statement::{Level, bare, enclose_all, versioned};
-use super::{Builder, Nest, Scope};
+use super::{Builder, Cuts, Nest, Scope};
 use crate::arrange::Mode;
 use tensor_ir::{Binary, BufferId, DType, Expr, Index, Substitution, Var};
 
@@ -168,7 +168,7 @@ fn across_lanes(op: Binary, lane: &Var, vector: Expr) -> Expr {
 fn to_bound(l: &Loop) -> Loop {
     Loop {
         var: Var::below(l.var.name(), &l.most),
-        cuts: Vec::new(),
+        cuts: Cuts::None,
         reduces: false,
         repeat: None,
         ..l.clone()

@@ -1,6 +1,6 @@
 //! A stage's loops over the part of it that is needed, and the bounds that follow from them.
 
-use super::MOST_EXPANDED;
+use super::{Cuts, MOST_EXPANDED};
 use crate::affine::is_intricate;
 use crate::arrange::{Arranged, Factor, Mode, Reshape};
 use tensor_ir::{Index, Var};
@@ -27,8 +27,7 @@ pub struct Loop {
     pub most: Index,
     pub mode: Mode,
     pub reduces: bool,
-    /// Iterations at which the loop is cut into pieces that each get their own code.
-    pub cuts: Vec<Index>,
+    pub cuts: Cuts,
     /// Tells apart the repeats of a task, each of which runs a share of this loop.
     pub repeat: Option<Var>,
 }
@@ -45,7 +44,7 @@ impl Loop {
             var,
             mode,
             reduces: false,
-            cuts: Vec::new(),
+            cuts: Cuts::None,
             repeat: None,
         }
     }
@@ -158,7 +157,8 @@ struct Draft {
     var: Var,
     extent: Index,
     most: Index,
-    cuts: Vec<Index>,
+    /// How many of its iterations are whole tiles, if a short one may follow.
+    whole_tiles: Option<Index>,
     /// Its counter, in terms of the final loops.
     value: Option<Index>,
 }
@@ -192,7 +192,7 @@ impl<'a> History<'a> {
     fn add(&mut self, extent: Index, most: Index) -> Option<()> {
         let extent = manageable(extent)?;
         let var = Var::below(&self.arranged.loops[self.loops.len()].name, &extent);
-        self.loops.push(Draft { var, extent, most, cuts: Vec::new(), value: None });
+        self.loops.push(Draft { var, extent, most, whole_tiles: None, value: None });
         Some(())
     }
 
@@ -219,7 +219,7 @@ impl<'a> History<'a> {
             known => known.unwrap_or(limit).into(),
         };
         if rest.as_constant().is_none() && self.arranged.loops[inner].mode.is_expanded() {
-            self.loops[outer].cuts.push(extent / length);
+            self.loops[outer].whole_tiles = Some(extent / length);
         }
         self.add(rest, most)
     }
@@ -229,9 +229,10 @@ impl<'a> History<'a> {
         self.derive()?;
         let (draft, spec) = (&self.loops[id], &self.arranged.loops[id]);
         let extent = manageable(self.resolved(&draft.extent))?;
-        let cuts = match spec.mode {
-            Mode::Peeled => vec![extent.lesser(1), (&extent - 1).greater(extent.lesser(1))],
-            _ => draft.cuts.iter().map(|cut| self.resolved(cut)).collect(),
+        let cuts = match &draft.whole_tiles {
+            _ if spec.mode == Mode::Peeled => Cuts::Ends,
+            Some(count) => Cuts::Tail(self.resolved(count)),
+            None => Cuts::None,
         };
         let (var, most) = (Var::below(&spec.name, &extent), draft.most.clone());
         self.loops[id].value = Some(counter(&var));

@@ -19,7 +19,7 @@ mod tree;
 
 pub use gpu::VECTOR;
 pub use outline::{loop_nest, trace};
-pub use tree::{Nest, Store};
+pub use tree::{Cuts, Nest, Piece, Store};
 
 pub use storage::pitch;
 

@@ -3,7 +3,7 @@
 use super::assignment::Assignment;
 use super::domain::Loop;
 use super::statement::bare;
-use super::{Builder, Nest, Root, Scope, parallel_vars};
+use super::{Builder, Cuts, Nest, Root, Scope, parallel_vars};
 use crate::Side;
 use crate::arrange::{Mode, Place};
 use itertools::Itertools;
@@ -180,7 +180,7 @@ fn loops_of(factor: &Expr, around: Vec<Loop>) -> Vec<Loop> {
     for candidate in around.into_iter().rev() {
         let bounds_another = loops.iter().any(|l| l.var.extent().mentions(&candidate.var));
         if bounds_another || factor.mentions(&candidate.var) {
-            loops.insert(0, Loop { reduces: false, cuts: Vec::new(), repeat: None, ..candidate });
+            loops.insert(0, Loop { reduces: false, cuts: Cuts::None, repeat: None, ..candidate });
         }
     }
     loops

@@ -4,7 +4,7 @@
 use super::assignment::Assignment;
 use super::domain::Loop;
 use super::statement::{Level, enclose_all};
-use super::{Builder, Nest};
+use super::{Builder, Cuts, Nest};
 use crate::affine::{in_the_middle, interior};
 use crate::arrange::Mode;
 use itertools::Itertools;
@@ -132,7 +132,7 @@ impl Builder<'_> {
         // The last tile of a row needs no code but that for the borders.
         let mut outer = outer.iter().cloned().collect_vec();
         let over_tiles = |l: &Loop| l.mode == Mode::Serial && lanes.var.extent().mentions(&l.var);
-        outer.iter_mut().filter(|(l, _)| over_tiles(l)).for_each(|(l, _)| l.cuts.clear());
+        outer.iter_mut().filter(|(l, _)| over_tiles(l)).for_each(|(l, _)| l.cuts = Cuts::None);
         Some(enclose_all(&outer, vec![Nest::If { inside, then, otherwise }]))
     }
 }

@@ -1,6 +1,7 @@
 //! Cuts a loop of tiles along a concatenation where its parts meet, so that within each run of tiles the
 //! guards fold away.
 
+use super::Cuts;
 use super::assignment::Assignment;
 use super::statement::Level;
 use crate::arrange::Mode;
@@ -20,18 +21,24 @@ pub fn with_seams(assignment: &Assignment, level: &Level, tile: &[Level]) -> Lev
         && !tile.is_empty()
         && l.mode == Mode::Serial
         && inserts.is_empty()
-        && l.cuts.iter().all(|cut| cut.as_constant().is_some())
     {
-        let is_join = |node: &&Expr| matches!(node.kind(), Kind::Guard { otherwise, .. } if otherwise.as_constant().is_none());
-        let guards = assignment.value.nodes().into_iter().filter(is_join);
+        let guards = assignment.value.nodes().into_iter().filter(|node| is_join(node));
         let seams = guards.flat_map(Expr::indices).flat_map(|it| seams(it, &l.var, tile));
-        let cuts = seams.filter(|seam| (1..count).contains(seam));
-        let cuts = cuts.chain(l.cuts.iter().map(Index::offset)).sorted().dedup().collect_vec();
-        if cuts.len() <= MOST_SEAMS {
-            l.cuts = cuts.into_iter().map(Index::from).collect();
+        let starts = l.cuts.pieces(l.var.extent()).into_iter().map(|it| it.start.as_constant());
+        if let Some(starts) = starts.collect::<Option<Vec<_>>>() {
+            let cuts = seams.chain(starts).filter(|cut| (1..count).contains(cut));
+            let cuts = cuts.sorted().dedup().collect_vec();
+            if cuts.len() <= MOST_SEAMS {
+                l.cuts = Cuts::At(cuts);
+            }
         }
     }
     level
+}
+
+/// Whether a node chooses between two parts, rather than between a tensor and its border.
+fn is_join(node: &Expr) -> bool {
+    matches!(node.kind(), Kind::Guard { otherwise, .. } if otherwise.as_constant().is_none())
 }
 
 /// The values of `counter` at which `condition` changes for the first of a tile's elements, and for the

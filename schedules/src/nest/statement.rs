@@ -3,7 +3,7 @@
 use super::assignment::{Assignment, parts};
 use super::domain::Loop;
 use super::seams::with_seams;
-use super::{Builder, Nest, Scope, Store};
+use super::{Builder, Cuts, Nest, Scope, Store};
 use crate::arrange::Mode;
 use tensor_ir::{DType, Expr, Index, Kind, Var, legalize};
 
@@ -37,7 +37,7 @@ fn enclose((l, inserts): &Level, body: Vec<Nest>) -> Vec<Nest> {
     // Cutting off the tail is not worth a second copy of other stages.
     let light =
         inserts.iter().all(|nest| matches!(nest, Nest::Prefetch(..))) || l.mode == Mode::Peeled;
-    let cuts = if light { l.cuts.clone() } else { Vec::new() };
+    let cuts = if light { l.cuts.clone() } else { Cuts::None };
     match l.mode {
         Mode::Parallel | Mode::Threads | Mode::Matrix => body,
         Mode::Vector => versioned(l, body),

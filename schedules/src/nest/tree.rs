@@ -1,14 +1,15 @@
 //! A loop nest, as a tree.
 
+use itertools::Itertools;
 use tensor_ir::loops::SubgroupOp;
 use tensor_ir::{BufferId, Expr, Index, Var};
 
 #[derive(Clone)]
 pub enum Nest {
-    /// Runs through the variable's extent, with separate code between each two `cuts`.
+    /// Runs through the variable's extent.
     Loop {
         var: Var,
-        cuts: Vec<Index>,
+        cuts: Cuts,
         body: Vec<Nest>,
     },
     /// Has at most `most` iterations.
@@ -46,6 +47,50 @@ pub enum Nest {
         operands: Vec<Expr>,
         results: BufferId,
     },
+}
+
+/// How a loop is cut into pieces that each get their own code.
+#[derive(Clone, Default)]
+pub enum Cuts {
+    #[default]
+    None,
+    /// After so many whole tiles there may be a short one.
+    Tail(Index),
+    /// The first iteration and the last stand apart.
+    Ends,
+    /// At these iterations, in rising order, of a constant extent.
+    At(Vec<i64>),
+}
+
+/// Some consecutive iterations of a loop.
+pub struct Piece {
+    pub start: Index,
+    pub end: Index,
+    /// Whether there is one at most.
+    pub is_single: bool,
+}
+
+impl Cuts {
+    pub fn pieces(&self, extent: &Index) -> Vec<Piece> {
+        let run = |start, end| Piece { start, end, is_single: false };
+        let single = |start, end| Piece { start, end, is_single: true };
+        match self {
+            Self::None => vec![run(0.into(), extent.clone())],
+            Self::Tail(whole) => {
+                vec![run(0.into(), whole.clone()), single(whole.clone(), extent.clone())]
+            }
+            Self::Ends => vec![
+                single(0.into(), extent.lesser(1)),
+                run(1.into(), extent - 1),
+                single((extent - 1).greater(extent.lesser(1)), extent.clone()),
+            ],
+            Self::At(cuts) => {
+                let bounds =
+                    [0].iter().chain(cuts).map(|&it| Index::from(it)).chain([extent.clone()]);
+                bounds.tuple_windows().map(|(start, end)| run(start, end)).collect()
+            }
+        }
+    }
 }
 
 impl Nest {
