@@ -15,7 +15,6 @@ use rayon::prelude::*;
 use runtime::{Executable, Pool, fold_constants};
 use schedules::{Lowered, Schedule};
 use std::panic::{self, AssertUnwindSafe};
-use tensor_ir::plan::IMPRECISE;
 use tensor_ir::{Kernel, Knob, Machine, Plan};
 
 pub struct Program {
@@ -70,8 +69,8 @@ pub fn compile(
     let untuned = Setup { records: Records::default(), ..setup.clone() };
     match attempt(setup)? {
         // What follows from an empty input is computed now, and may be beyond a fast algorithm.
-        Err(Error::Run(runtime::Error::Lookup { fault, .. }))
-            if fault.position == IMPRECISE && setup.algorithms != Algorithms::Direct =>
+        Err(Error::Run(error))
+            if error.is_imprecise() && setup.algorithms != Algorithms::Direct =>
         {
             let direct = Setup { algorithms: Algorithms::Direct, ..setup.clone() };
             compile(source, bindings, &direct, pool)

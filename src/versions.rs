@@ -15,7 +15,6 @@ use runtime::{Executable, Pool};
 use std::iter;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use tensor_ir::plan::IMPRECISE;
 
 /// Each version has its own weights and arena, so few are kept.
 const MOST_VERSIONS: usize = 8;
@@ -126,7 +125,7 @@ impl Versions {
         mut run: impl FnMut(&Executable) -> Result<T, runtime::Error>,
     ) -> Result<T, Error> {
         use frontend::Error::{Invalid, Unsupported};
-        use runtime::Error::{Check, Conflict, Lookup};
+        use runtime::Error::{Check, Conflict};
         let mut pins = Pins::default();
         let mut conflict = None;
         loop {
@@ -148,7 +147,7 @@ impl Versions {
             let may_pin = self.model.is_some() && pins.shapes.is_none() && inputs.are_symbolic();
             let may_avoid = self.model.is_some() && !pins.direct;
             match outcome {
-                Err(Lookup { fault, .. }) if fault.position == IMPRECISE && may_avoid => {
+                Err(error) if error.is_imprecise() && may_avoid => {
                     pins.direct = true;
                 }
                 Err(error @ (Check(_) | Conflict { .. })) if may_pin => {

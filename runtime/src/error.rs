@@ -4,7 +4,7 @@ use crate::device::{Device, Failure};
 use itertools::Itertools;
 use std::fmt::{self, Display};
 use tensor_ir::interpret::OutOfRange;
-use tensor_ir::plan::{MAX_ELEMENTS, TensorInfo};
+use tensor_ir::plan::{IMPRECISE, MAX_ELEMENTS, TensorInfo};
 use tensor_ir::{DType, View};
 
 /// A type and a shape, as an error shows them.
@@ -77,6 +77,11 @@ pub enum Error {
 }
 
 impl Error {
+    /// Whether the data was beyond a fast algorithm, so that the direct one should be tried.
+    pub fn is_imprecise(&self) -> bool {
+        matches!(self, Self::Lookup { fault, .. } if fault.position == IMPRECISE)
+    }
+
     /// Fails unless there are as many of `what` as expected.
     pub(crate) fn count(what: &'static str, expected: usize, given: usize) -> Result<(), Self> {
         if expected == given { Ok(()) } else { Err(Self::Count { what, expected, given }) }

@@ -102,8 +102,12 @@ impl Model {
             let front = pipeline::front(&self.0, &bindings, setup).map_err(explain)?;
             pool.install(|| version(front, setup, &machine))
         };
-        let (first, watches_precision) = version(&setup)?;
-        let direct = Setup { algorithms: Algorithms::Direct, ..setup };
+        let direct = Setup { algorithms: Algorithms::Direct, ..setup.clone() };
+        let (first, watches_precision) = match version(&setup) {
+            // Folding the constants may itself be beyond a fast algorithm.
+            Err(Error::Run(error)) if error.is_imprecise() => version(&direct)?,
+            outcome => outcome?,
+        };
         let fallback = watches_precision.then(|| version(&direct)).transpose()?.map(|it| it.0);
         let driver = driver::lower(&interface, &first, fallback.as_ref()).map_err(Refusal::from)?;
         drop((first, fallback));
