@@ -162,7 +162,8 @@ targets! {
 }
 
 impl Target {
-    pub(crate) fn is_gpu(self) -> bool {
+    /// Whether the kernels run on a GPU.
+    pub fn is_gpu(self) -> bool {
         matches!(self.platform(), Platform::Gpu(_))
     }
 }

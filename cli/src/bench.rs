@@ -125,8 +125,9 @@ impl Bench {
     ) -> Result<Vec<Report>> {
         let subject = source.open()?;
         let options = self.compilation.options();
-        if !options.records.is_empty() {
-            // The timed process is another, whose notices would be lost.
+        if !options.records.is_empty() || options.target.is_gpu() {
+            // The timed process is another, whose notices would be lost. And without the device, the
+            // peers are not worth timing.
             subject.blame(subject.model.compile(&options))?;
         }
         let sizes = options.dims;
