@@ -56,6 +56,20 @@ impl Value {
     }
 }
 
+/// A node that holds the values of a float expression.
+pub(crate) struct Table {
+    pub id: BufferId,
+    /// Loads the value, in terms of the expression's own axes.
+    pub at: Expr,
+}
+
+impl Table {
+    pub fn new(graph: &mut Graph, axes: &[Var], expr: &Expr) -> Self {
+        let value = graph.tabulate(DType::F32, axes, expr);
+        Self { id: value.id, at: value.at(&axes.iter().map(Index::from).collect::<Vec<_>>()) }
+    }
+}
+
 /// One assignment of [`Graph::scatter`] in the making.
 pub struct Scatter {
     /// The tensor as earlier assignments left it.

@@ -176,6 +176,11 @@ impl Graph {
         self.label = self[id].labels[0].clone();
     }
 
+    /// The type of the node that `expr` loads, or else its own.
+    pub(crate) fn stored_type(&self, expr: &Expr) -> DType {
+        expr.as_load().map_or(expr.dtype(), |(id, _)| self[id].result.dtype)
+    }
+
     pub(crate) fn reads_only_constants(&self, expr: &Expr) -> bool {
         expr.loads().all(|(id, _)| self[id].is_constant())
     }

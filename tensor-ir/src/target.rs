@@ -110,6 +110,11 @@ impl Machine {
         }
     }
 
+    /// Whether masks have registers of their own, and add nothing to the time of a load or a store.
+    pub fn has_free_masks(&self) -> bool {
+        self.isa == Isa::Avx512
+    }
+
     /// Whether loads and stores convert `F16` themselves.
     pub fn converts_f16(&self) -> bool {
         self.gpu.map_or(self.isa.is_x86(), |gpu| gpu.converts_f16)

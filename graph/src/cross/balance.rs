@@ -4,28 +4,15 @@
 //! part in the results. Then each row and column is scaled as a whole. The error that is left is
 //! that of rounding a row's typical result.
 
+use crate::build::Table;
 use crate::graph::Graph;
-use tensor_ir::{Binary, BufferId, DType, Expr, Index, Var};
+use tensor_ir::{Binary, DType, Expr, Index, Var};
 
 /// Keeps squares from vanishing. What is below 1e-31 still does, and what is above 1e7 overflows.
 const HEADROOM: f64 = (1u64 << 40) as f64;
 
 /// The bits of a float that are left of it as a power of two.
 const EXPONENT: i64 = 0x7f80_0000;
-
-/// A node that holds the values of an expression.
-pub struct Table {
-    pub id: BufferId,
-    /// Loads the value, in terms of the expression's own axes.
-    pub at: Expr,
-}
-
-impl Table {
-    pub fn new(graph: &mut Graph, axes: &[Var], expr: &Expr) -> Self {
-        let value = graph.tabulate(DType::F32, axes, expr);
-        Self { id: value.id, at: value.at(&axes.iter().map(Index::from).collect::<Vec<_>>()) }
-    }
-}
 
 pub struct Scale {
     pub unit: Table,

@@ -10,10 +10,11 @@
 mod balance;
 mod product;
 
+use crate::build::Table;
 use crate::graph::Graph;
 use crate::plan::Groups;
 use crate::{Algorithms, Goal};
-use balance::{Scale, Table};
+use balance::Scale;
 use product::Product;
 use tensor_ir::{Binary, BufferId, Expr, Index, Substitution, Var};
 

@@ -30,13 +30,10 @@ pub fn chosen(graph: &mut Graph, goal: Goal) -> Vec<(BufferId, Binary)> {
 
     let choose = |product: &Product| {
         let (id, [left, right]) = (product.stage.buffer, product.factors);
-        let stored = |factor: &Expr| factor.as_load().map(|(id, _)| graph[id].result.dtype);
-        let op = match (stored(left), stored(right)) {
+        let op = match [left, right].map(|factor| graph.stored_type(factor)) {
             _ if product.width == 1 || product.channels == 1 => return None,
-            (Some(DType::U8), Some(DType::I8)) if goal.machine.has_dot(Binary::Dot4) => {
-                Binary::Dot4
-            }
-            (Some(DType::U8 | DType::I8), Some(DType::U8 | DType::I8)) => {
+            [DType::U8, DType::I8] if goal.machine.has_dot(Binary::Dot4) => Binary::Dot4,
+            [DType::U8 | DType::I8, DType::U8 | DType::I8] => {
                 (!winograd::suits(graph, id, goal)).then_some(Binary::Dot2)?
             }
             _ => {
@@ -54,7 +51,7 @@ pub fn chosen(graph: &mut Graph, goal: Goal) -> Vec<(BufferId, Binary)> {
         };
         Some((id, op))
     };
-    products.iter().filter(|_| goal.machine.has_dot(Binary::Dot2)).filter_map(choose).collect()
+    products.iter().filter_map(choose).collect()
 }
 
 /// The summed axis to make words along: the longest that is not a window's.

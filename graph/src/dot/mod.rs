@@ -8,6 +8,7 @@ mod factor;
 mod scale;
 
 use crate::Goal;
+use crate::build::Table;
 use crate::graph::Graph;
 use choice::channel;
 use factor::{Factor, Packing, Words};
@@ -22,6 +23,9 @@ const PIECE_UNIT: i64 = 32;
 
 /// Returns whether anything changed.
 pub(crate) fn rewrite(graph: &mut Graph, goal: Goal) -> bool {
+    if !goal.machine.has_dot(Binary::Dot2) {
+        return false;
+    }
     // Contractions that read one tensor in the same way share its words.
     let mut made = FxHashMap::default();
     for (id, op) in choice::chosen(graph, goal) {
@@ -34,7 +38,7 @@ pub(crate) fn rewrite(graph: &mut Graph, goal: Goal) -> bool {
             }
         }
     }
-    for id in graph.prune().into_iter().filter(|_| goal.machine.has_dot(Binary::Dot2)) {
+    for id in graph.prune() {
         multiply_halves(graph, id);
     }
     !made.is_empty()
@@ -45,8 +49,8 @@ pub(crate) fn rewrite(graph: &mut Graph, goal: Goal) -> bool {
 fn multiply_halves(graph: &mut Graph, id: BufferId) -> Option<()> {
     let stage = graph[id].pure_stage()?;
     let [left, right] = stage.factors()?;
-    let stored = |factor: &Expr| Some(graph[factor.as_load()?.0].result.dtype);
-    matches!((stored(left)?, stored(right)?), (DType::U8, DType::U8 | DType::I8)).then_some(())?;
+    let stored = [left, right].map(|factor| graph.stored_type(factor));
+    matches!(stored, [DType::U8, DType::U8 | DType::I8]).then_some(())?;
     let axes = stage.reduced_axes().to_vec();
     let total = Expr::reduce_over(Binary::Add, axes, left.binary(Binary::Dot2, right));
     graph.set_stage(id, stage.with_reduction(&total));
@@ -68,11 +72,10 @@ fn pieces(graph: &mut Graph, id: BufferId) -> Option<Vec<BufferId>> {
         let mut moved = Substitution::of([(channel.clone(), Index::from(&term) + start)]);
         Expr::reduce_over(Binary::Add, vec![term], moved.apply(&(left * right)))
     };
-    let here: Vec<_> = stage.axes.iter().map(Index::from).collect();
     let (mut total, mut nodes) = (piece(0), Vec::new());
     for start in (length..depth).step_by(length as usize) {
-        let before = graph.tabulate(DType::F32, &stage.axes, &total);
-        total = piece(start) + before.at(&here);
+        let before = Table::new(graph, &stage.axes, &total);
+        total = piece(start) + before.at;
         nodes.push(before.id);
     }
     graph.set_stage(id, stage.with_reduction(&total));

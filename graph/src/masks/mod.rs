@@ -7,16 +7,16 @@
 
 mod attention;
 mod mask;
-mod table;
+mod reaches;
 
 use crate::build::Value;
 use crate::graph::{Form, Graph};
 use crate::plan::Groups;
 use attention::Attention;
 use itertools::Itertools;
+use reaches::{GAP, Reaches};
 use rustc_hash::FxHashMap;
 use std::slice;
-use table::{GAP, Table};
 use tensor_ir::{Binary, DType, Expr, Index, Scalar, Stage, Substitution, Var};
 
 /// The greatest product that cannot close the gap, with room for rounding.
@@ -28,9 +28,9 @@ pub(crate) fn skip_hidden_keys(graph: &mut Graph, groups: &Groups) {
     for (root, members) in kernels.into_iter().sorted() {
         let Some(attention) = Attention::recognise(graph, root, &members) else { continue };
         graph.label_as(root);
-        let table: &Table = tables
+        let table: &Reaches = tables
             .entry(attention.mask.key())
-            .or_insert_with(|| Table::new(graph, &attention.mask));
+            .or_insert_with(|| Reaches::new(graph, &attention.mask));
         let least = least_reach(graph, &attention, table);
         for (stage, scores) in attention.reductions {
             let reach = table.at(&attention.mask.row(&scores)).larger(&least).cast(DType::I64);
@@ -43,7 +43,7 @@ pub(crate) fn skip_hidden_keys(graph: &mut Graph, groups: &Groups) {
 
 /// Adds nodes that look at the factors when keys are to be skipped. Their result reaches over all the
 /// keys if a factor is too large, and else over none.
-fn least_reach(graph: &mut Graph, attention: &Attention, table: &Table) -> Expr {
+fn least_reach(graph: &mut Graph, attention: &Attention, table: &Reaches) -> Expr {
     let Attention { heads, factors, gain, .. } = attention;
     let limit = (GREATEST_PRODUCT / gain).sqrt() as f32;
     let extents = |axes: &[Var]| axes.iter().map(|axis| axis.extent().clone()).collect_vec();

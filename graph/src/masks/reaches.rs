@@ -21,15 +21,15 @@ const MOST_KEYS: i64 = 1 << 24;
 /// The share of all keys that may be in reach, if skipping is to pay for a look at the factors.
 const GREATEST_SHARE: f64 = 0.8;
 
-pub struct Table {
-    reaches: Value,
+pub struct Reaches {
+    table: Value,
     /// One if keys are worth skipping, and else zero.
     pub skips: Index,
     /// The node that binds `skips`.
     pub read: BufferId,
 }
 
-impl Table {
+impl Reaches {
     pub fn new(graph: &mut Graph, mask: &Mask) -> Self {
         let (mut rows, keys) = (mask.shape(), mask.keys());
         rows.pop();
@@ -54,10 +54,10 @@ impl Table {
             reached.lt(all * GREATEST_SHARE).cast(DType::I64)
         });
         let read = graph.next_id();
-        Self { reaches, skips: graph.read_size(&skips, 1), read }
+        Self { table: reaches, skips: graph.read_size(&skips, 1), read }
     }
 
     pub fn at(&self, row: &[Index]) -> Expr {
-        self.reaches.at(row)
+        self.table.at(row)
     }
 }

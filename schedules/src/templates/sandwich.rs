@@ -139,10 +139,10 @@ fn make_blocks(root: &mut Sketch, middle: usize, leading: usize) -> Sites {
     if let Some(axis) = outer.pop() {
         let length = if !by_rows {
             most.max(rows)
-        } else if axis.fixed && rows <= 2 * most * threads {
-            root.balanced(rows, most + 1)
         } else if axis.fixed && rows <= 4 * most * threads {
-            (root.balanced(rows, most + 1) / TILE_ROWS).max(1) * TILE_ROWS
+            // With very few blocks, equal shares matter more than whole tiles.
+            let unit = if rows <= 2 * most * threads { 1 } else { TILE_ROWS };
+            (root.balanced(rows, most + 1) / unit).max(1) * unit
         } else {
             most
         };

@@ -9,7 +9,7 @@
 use super::sketch::{Axis, Reference, Sketch, div_ceil};
 use super::{Block, Context, map};
 use crate::Action;
-use tensor_ir::{Isa, Kind, Stage};
+use tensor_ir::{Kind, Stage};
 
 /// The rows from which making the overlap twice costs less than passing channels between threads.
 const ROWS_PER_THREAD: i64 = 14;
@@ -63,7 +63,7 @@ pub fn absorbs(sketch: &Sketch, producer: &Stage) -> bool {
     otherwise.as_constant().is_some()
         && aligned
         && is_window
-        && (sketch.machine.isa == Isa::Avx512 || !is_planar(sketch))
+        && (sketch.machine.has_free_masks() || !is_planar(sketch))
         && !super::contraction::fits(sketch)
         && fits(sketch)
 }

@@ -3,7 +3,7 @@
 use super::Right;
 use crate::templates::sketch::{Axis, Sketch, div_ceil};
 use itertools::Itertools;
-use tensor_ir::{Expr, Isa, Kind};
+use tensor_ir::{DType, Expr, Kind};
 
 #[derive(Clone, Copy)]
 pub struct Tile {
@@ -70,7 +70,8 @@ fn free_registers(sketch: &Sketch, columns: &Axis) -> i64 {
     let is_dot =
         |node: &&Expr| matches!(node.kind(), Kind::Binary(op, ..) if op.fields().is_some());
     let product = !machine.vnni && sketch.stage.value.nodes().iter().any(is_dot);
-    let mask = machine.isa == Isa::Avx2 && columns.fixed && columns.typical % sketch.lanes() != 0;
+    let is_ragged = columns.fixed && columns.typical % sketch.lanes() != 0;
+    let mask = is_ragged && machine.masks(DType::F32) && !machine.has_free_masks();
     // With only one for the products, the allocator spills accumulators.
     machine.registers() as i64 - 2 * i64::from(product) - i64::from(mask)
 }
