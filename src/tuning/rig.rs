@@ -184,7 +184,7 @@ fn single_launch(distinct: &Distinct, sizes: &[i64], mask: u64) -> (Plan<KernelI
         let mut reaches = kernel.stages.iter().filter_map(|stage| stage.reach.as_ref());
         let is_reach = reaches.any(|reach| reach.reads(BufferId(id.0)));
         let contents = || match is_reach {
-            true => synthetic::furthest(&lengths),
+            true => synthetic::furthest(dtype, &lengths),
             false => synthetic::tensor(dtype, &lengths, mask, id.0 as u64),
         };
         if buffer.role == Role::Input {

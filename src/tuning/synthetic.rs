@@ -1,5 +1,6 @@
 //! Made-up tensors for a kernel that is timed alone.
 
+use std::iter;
 use tensor_ir::{DType, Scalar, Tensor};
 
 /// Values repeat after this many. It is prime, so that no two rows are alike.
@@ -25,8 +26,9 @@ pub fn tensor(dtype: DType, shape: &[usize], mask: u64, seed: u64) -> Tensor {
 }
 
 /// Reaches that leave out no term, since made-up terms all count.
-pub fn furthest(shape: &[usize]) -> Tensor {
-    Tensor::new(shape, vec![i32::MAX; shape.iter().product()]).expect("one for each")
+pub fn furthest(dtype: DType, shape: &[usize]) -> Tensor {
+    let reaches = iter::repeat_n(Scalar::from(i32::MAX), shape.iter().product());
+    Tensor::from_scalars(dtype, shape, reaches).expect("one for each")
 }
 
 /// The output function of SplitMix64.

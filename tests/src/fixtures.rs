@@ -64,7 +64,7 @@ pub fn onnx(inputs: &[ValueInfoProto], weights: &[(&str, Tensor)], nodes: &[Node
     };
     let opset =
         |(domain, version): (&str, _)| OperatorSetIdProto { domain: domain.into(), version };
-    let opset_import = [("", 21), ("com.microsoft", 1)].map(opset).into();
+    let opset_import = [("", 23), ("com.microsoft", 1)].map(opset).into();
     ModelProto { graph: Some(graph), opset_import, ..Default::default() }.encode_to_vec()
 }
 

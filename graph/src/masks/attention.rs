@@ -2,6 +2,7 @@
 //! are products plus a bias.
 
 use super::mask::Mask;
+use super::softmax::{Members, Score};
 use crate::graph::Graph;
 use itertools::Itertools;
 use tensor_ir::{Binary, BufferId, DType, Expr, Index, Kind, Stage, Unary, Var};
@@ -12,151 +13,95 @@ const LEAST_KEYS: i64 = 96;
 
 pub struct Attention {
     pub mask: Mask,
-    /// The stages that reduce over the keys, each with the score that its term follows from.
+    /// The stages that reduce over the keys, each with the row of the mask that applies.
     pub reductions: Vec<(Stage, Vec<Index>)>,
     /// The axes of the result that choose a head.
     pub heads: Vec<Var>,
     /// The queries, keys and values, in terms of the `heads` and of these further axes.
     pub factors: [(Expr, Vec<Var>); 3],
-    /// A product moves its score by no more than this, times the greatest query and key.
+    /// A score lies no further from its bias than this, times the greatest query and key.
     pub gain: f64,
 }
 
-/// The stages of one kernel, but for its last.
-struct Members<'a> {
-    graph: &'a Graph,
-    ids: &'a [BufferId],
+/// The last stage of a kernel, as a weighted sum over keys.
+struct Mixture<'a> {
+    members: Members<'a>,
+    stage: &'a Stage,
+    weight: &'a Expr,
+    value: &'a Expr,
+    key: &'a Var,
+    /// The stage of the scores, and the element that gives the `weight`.
+    scores: &'a Stage,
+    score: Score,
 }
-
-/// An element of the scores.
-type Score = (BufferId, Vec<Index>);
 
 impl Attention {
     pub fn recognise(graph: &Graph, root: BufferId, ids: &[BufferId]) -> Option<Self> {
-        let (members, result) = (Members { graph, ids }, graph[root].pure_stage()?);
-        let ([weight, value], [key]) = (result.contraction()?, result.reduced_axes()) else {
-            return None;
-        };
-        let (id, at) = members.weighed(weight, key).filter(|_| weight.dtype() == DType::F32)?;
-        let scores = members.stage(id)?;
-        let dim = at.iter().positions(|i| i.mentions(key)).exactly_one().ok()?;
-        let total = scores.value.reduction().filter(|total| total.dtype() == DType::F32)?;
-        let bias = members.outside(&scores.value.replace(total, &total.like(0.0)))?;
-        let depth = total.binders().iter().map(Var::extent).product::<Index>().as_constant()?;
-
+        let mixture = Mixture::recognise(Members { graph, ids }, graph[root].pure_stage()?)?;
+        let Mixture { stage, weight, value, scores, .. } = mixture;
         let (heads, others): (Vec<_>, Vec<_>) =
-            result.axes.iter().cloned().partition(|it| weight.mentions(it) && value.mentions(it));
-        let queries = others.iter().filter(|it| weight.mentions(it)).map(Var::extent);
-        let pays = (queries.product::<Index>() / LEAST_QUERIES).lesser(key.extent() / LEAST_KEYS);
-        let mask = Mask::new(scores, &bias, dim, pays.lesser(1)).filter(|_| pays != 0)?;
+            stage.axes.iter().cloned().partition(|it| weight.mentions(it) && value.mentions(it));
+        let queries = others.iter().filter(|it| weight.mentions(it)).map(Var::extent).product();
+        let mask = mixture.mask(&queries)?;
+        let depth = scores.reduced_axes().iter().map(Var::extent).product::<Index>();
+        let gain = gain(&scores.value)? * depth.as_constant()? as f64;
+        let (reductions, factors) = (mixture.reductions(&mask)?, mixture.factors(&others)?);
+        Some(Self { mask, reductions, heads, factors, gain })
+    }
+}
 
-        let score = scores.at(&at);
-        let Kind::Reduce { op: Binary::Add, axes, term } = score.reduction()?.kind() else {
+impl<'a> Mixture<'a> {
+    fn recognise(members: Members<'a>, stage: &'a Stage) -> Option<Self> {
+        let ([weight, value], [key]) = (stage.contraction()?, stage.reduced_axes()) else {
             return None;
         };
-        let [query, other] = term.factors()?;
-        let factor = |factor: &Expr| {
-            let axes = others.iter().chain([key]).chain(axes).filter(|it| factor.mentions(it));
-            let factor = members.outside(factor).filter(|it| !graph.reads_only_constants(it))?;
-            Some((factor, axes.cloned().collect()))
+        let score = members.weighed(weight, key)?;
+        let scores = members.stage(score.node)?;
+        let is_single = [weight, scores.factors()?[0]].iter().all(|it| it.dtype() == DType::F32);
+        is_single.then_some(Self { members, stage, weight, value, key, scores, score })
+    }
+
+    fn mask(&self, queries: &Index) -> Option<Mask> {
+        let Self { members, key, scores, score, .. } = self;
+        let (graph, total) = (members.graph, scores.value.reduction()?);
+        let bias = members.outside(&scores.value.replace(total, &total.like(0.0)))?;
+        // One that has every head's scores over again, and for this layer alone, is dear to look through.
+        let is_dear = |(id, _): (BufferId, _)| {
+            graph[id].size() >= graph[score.node].size()
+                && graph.users(id).count() == 1
+                && !graph[id].is_constant()
         };
-        let factors = [factor(query)?, factor(other)?, factor(value)?];
-
-        let is_along_keys =
-            |(stage, at): &(Stage, Vec<_>)| mask.is_along_keys(at, &stage.reduced_axes()[0]);
-        let statistics = ids.iter().filter_map(|&member| members.statistic(member));
-        let statistics = statistics.filter(|(_, (scores, _))| *scores == id);
-        let reductions = statistics.map(|(stage, (_, at))| (stage.clone(), at));
-        let reductions = reductions.chain([(result.clone(), at)]).collect_vec();
-        let gain = gain(&scores.value)? * depth as f64;
-        reductions.iter().all(is_along_keys).then_some(Self {
-            mask,
-            reductions,
-            heads,
-            factors,
-            gain,
-        })
-    }
-}
-
-impl<'a> Members<'a> {
-    fn stage(&self, id: BufferId) -> Option<&'a Stage> {
-        self.ids.contains(&id).then(|| self.graph[id].pure_stage())?
+        let pays = (queries / LEAST_QUERIES).lesser(key.extent() / LEAST_KEYS).lesser(1);
+        let keys = score.index.iter().position(|i| i.mentions(key))?;
+        (pays != 0 && !bias.loads().any(is_dear)).then(|| Mask::new(scores, &bias, keys, pays))?
     }
 
-    /// The definition of the member that `expr` loads, if it is such a load.
-    fn behind(&self, expr: &Expr) -> Option<Expr> {
-        let (id, at) = expr.as_load()?;
-        Some(self.stage(id)?.at(at))
+    fn reductions(&self, mask: &Mask) -> Option<Vec<(Stage, Vec<Index>)>> {
+        let statistic = |&id: &BufferId| {
+            let stage = self.members.stage(id)?;
+            let Score { node, index } = self.members.statistic(stage.value.reduction()?)?;
+            (node == self.score.node).then_some((stage, index))
+        };
+        let all = self.members.ids.iter().filter_map(statistic);
+        let with_row = |(stage, index): (&Stage, Vec<Index>)| {
+            Some((stage.clone(), mask.row(&index, &stage.reduced_axes()[0])?))
+        };
+        all.chain([(self.stage, self.score.index.clone())]).map(with_row).collect()
     }
 
-    /// `expr` in terms of what lies outside the kernel, unless that takes a reduction.
-    fn outside(&self, expr: &Expr) -> Option<Expr> {
-        let expr = expr.replace_loads(|id, at| {
-            self.outside(&self.stage(id).filter(|stage| !stage.reduces())?.at(at))
-        });
-        expr.loads().all(|(id, _)| !self.ids.contains(&id)).then(|| expr.clone())
+    /// `others` are the axes of the result that do not choose a head.
+    fn factors(&self, others: &[Var]) -> Option<[(Expr, Vec<Var>); 3]> {
+        let score = self.scores.at(&self.score.index);
+        let Kind::Reduce { axes, term, .. } = score.reduction()?.kind() else { return None };
+        let factor = |factor: &Expr| {
+            let axes = others.iter().chain([self.key]).chain(axes).filter(|it| factor.mentions(it));
+            let factor = self.members.outside(factor)?;
+            (!self.members.graph.reads_only_constants(&factor))
+                .then(|| (factor, axes.cloned().collect()))
+        };
+        let [query, key] = term.factors()?;
+        Some([factor(query)?, factor(key)?, factor(self.value)?])
     }
-
-    /// The score of which `weight` is the exponential or the softmax along `key`. It is therefore zero
-    /// if that lies far below another score of its row.
-    fn weighed(&self, weight: &Expr, key: &Var) -> Option<Score> {
-        match weight.kind() {
-            Kind::Load(..) => self.weighed(&self.behind(weight)?, key),
-            Kind::Cast(to, wide) if to.is_float() => self.weighed(wide, key),
-            Kind::Select(_, zero, weight) | Kind::Select(_, weight, zero) if is_zero(zero) => {
-                self.weighed(weight, key)
-            }
-            Kind::Binary(Binary::Mul, weight, scale) => {
-                let Kind::Binary(Binary::Div, one, sum) = self.behind(scale)?.kind().clone() else {
-                    return None;
-                };
-                let is_one = one.as_constant().is_some_and(|one| one.to_f64() == 1.0);
-                self.normalised(weight, &sum, key).filter(|_| is_one)
-            }
-            Kind::Binary(Binary::Div, weight, sum) => {
-                self.normalised(weight, &self.behind(sum)?, key)
-            }
-            Kind::Unary(Unary::Exp, shifted) => {
-                let Kind::Binary(Binary::Sub, score, shift) = shifted.kind() else { return None };
-                let (id, at) = score.as_load()?;
-                self.in_row_of((id, at.into()), &self.behind(shift)?, false, key)
-            }
-            _ => None,
-        }
-    }
-
-    /// [`Self::weighed`], if `sum` adds up such weights along the row. It is then at least one.
-    fn normalised(&self, weight: &Expr, sum: &Expr, key: &Var) -> Option<Score> {
-        self.in_row_of(self.weighed(weight, key)?, sum, true, key)
-    }
-
-    /// `score`, if `total` is the greatest score of its row, or else the row's sum of weights.
-    fn in_row_of(&self, score: Score, total: &Expr, is_sum: bool, key: &Var) -> Option<Score> {
-        let Kind::Reduce { op, axes, .. } = total.kind() else { return None };
-        let (id, at) = self.reduced(total).filter(|_| is_sum == (*op == Binary::Add))?;
-        let at = at.iter().map(|i| i.with(&axes[0], &key.into())).collect();
-        (axes[0].extent() == key.extent() && score == (id, at)).then_some(score)
-    }
-
-    /// The score behind each term of `total`, if it is the greatest score or a sum of weights.
-    fn reduced(&self, total: &Expr) -> Option<Score> {
-        let Kind::Reduce { op, axes, term } = total.kind() else { return None };
-        match (op, &axes[..]) {
-            (Binary::Larger | Binary::Max, [_]) => term.as_load().map(|(id, at)| (id, at.into())),
-            (Binary::Add, [key]) => self.weighed(term, key),
-            _ => None,
-        }
-    }
-
-    fn statistic(&self, id: BufferId) -> Option<(&'a Stage, Score)> {
-        let stage = self.stage(id)?;
-        Some((stage, self.reduced(stage.value.reduction()?)?))
-    }
-}
-
-fn is_zero(expr: &Expr) -> bool {
-    expr.as_constant().is_some_and(|value| value.to_f64() == 0.0)
 }
 
 /// By how much `value` moves, at most, as its reduction moves by one.
@@ -169,7 +114,10 @@ fn gain(value: &Expr) -> Option<f64> {
         Kind::Binary(Binary::Mul, a, b) => Some(gain(a)? * scale(b)?),
         Kind::Binary(Binary::Div, a, b) => Some(gain(a)? / scale(b)?),
         Kind::Select(choice, ..) if has_total(choice) => None,
-        Kind::Binary(Binary::Add | Binary::Sub, ..) | Kind::Select(..) | Kind::Guard { .. } => {
+        Kind::Binary(Binary::Add | Binary::Sub | Binary::Max | Binary::Larger, ..)
+        | Kind::Unary(Unary::Tanh, _)
+        | Kind::Select(..)
+        | Kind::Guard { .. } => {
             gain(value.children().into_iter().filter(|it| has_total(it)).exactly_one().ok()?)
         }
         _ => None,

@@ -26,9 +26,14 @@ impl Mask {
         Some(Self { dims, stage: stage.substituted(Substitution::default()), pays })
     }
 
-    /// The same for layers that have the same mask.
-    pub fn key(&self) -> (String, Vec<Index>, Index) {
-        (self.stage.text(&|id| id.0.to_string()), self.shape(), self.pays.clone())
+    /// The same for layers that have the same mask. Different sizes may print alike.
+    pub fn key(&self) -> (String, Vec<Var>, Index) {
+        let sizes = self.stage.sizes();
+        let numbered = (0..)
+            .zip(&sizes)
+            .map(|(n, size)| (size.clone(), (&size.renamed(&format!("s{n}"))).into()));
+        let stage = self.stage.substituted(Substitution::of(numbered));
+        (stage.text(&|id| id.0.to_string()), sizes, self.pays.clone())
     }
 
     pub fn at(&self, row: &[Index], key: &Index) -> Expr {
@@ -43,16 +48,13 @@ impl Mask {
         self.stage.axes[self.dims.len() - 1].extent()
     }
 
-    /// Whether a reduction that reads the `scores` at this index runs along one row of keys.
-    pub fn is_along_keys(&self, scores: &[Index], axis: &Var) -> bool {
-        let dims = scores.iter().positions(|i| i.mentions(axis)).collect_vec();
-        dims == self.dims[self.dims.len() - 1..]
-            && scores[dims[0]].as_var() == Some(axis)
-            && axis.extent() == self.keys()
-    }
-
-    /// The row that applies at an index into the scores.
-    pub fn row(&self, scores: &[Index]) -> Vec<Index> {
-        self.dims[..self.dims.len() - 1].iter().map(|&dim| scores[dim].clone()).collect()
+    /// The row that applies to a reduction over `axis` that reads the `scores` at this index, if it runs
+    /// along one row of keys.
+    pub fn row(&self, scores: &[Index], axis: &Var) -> Option<Vec<Index>> {
+        let (&keys, rows) = self.dims.split_last()?;
+        let is_along = scores.iter().positions(|i| i.mentions(axis)).eq([keys])
+            && scores[keys].as_var() == Some(axis)
+            && axis.extent() == self.keys();
+        is_along.then(|| rows.iter().map(|&dim| scores[dim].clone()).collect())
     }
 }

@@ -8,8 +8,8 @@
 mod attention;
 mod mask;
 mod reaches;
+mod softmax;
 
-use crate::build::Value;
 use crate::graph::{Form, Graph};
 use crate::plan::Groups;
 use attention::Attention;
@@ -28,29 +28,28 @@ pub(crate) fn skip_hidden_keys(graph: &mut Graph, groups: &Groups) {
     for (root, members) in kernels.into_iter().sorted() {
         let Some(attention) = Attention::recognise(graph, root, &members) else { continue };
         graph.label_as(root);
-        let table: &Reaches = tables
-            .entry(attention.mask.key())
-            .or_insert_with(|| Reaches::new(graph, &attention.mask));
-        let least = least_reach(graph, &attention, table);
-        for (stage, scores) in attention.reductions {
-            let reach = table.at(&attention.mask.row(&scores)).larger(&least).cast(DType::I64);
-            let all = Expr::index(attention.mask.keys());
-            let reach = Some(Expr::guard([&table.skips - 1], reach, all));
-            graph.set_stage(stage.buffer, Stage { reach, ..stage });
+        let mask = &attention.mask;
+        let reaches = &*tables.entry(mask.key()).or_insert_with(|| Reaches::new(graph, mask));
+        let least = least_reach(graph, &attention, reaches);
+        for (stage, row) in attention.reductions {
+            let reach = reaches.at(&row).larger(&least).cast(DType::I64);
+            let reach = Expr::guard([&reaches.skips - 1], reach, Expr::index(mask.keys()));
+            graph.set_stage(stage.buffer, Stage { reach: Some(reach), ..stage });
         }
     }
 }
 
-/// Adds nodes that look at the factors when keys are to be skipped. Their result reaches over all the
-/// keys if a factor is too large, and else over none.
-fn least_reach(graph: &mut Graph, attention: &Attention, table: &Reaches) -> Expr {
+/// A reach over all the keys if a factor is too large, and else over none. The nodes behind it are empty
+/// unless keys are to be skipped.
+fn least_reach(graph: &mut Graph, attention: &Attention, reaches: &Reaches) -> Expr {
     let Attention { heads, factors, gain, .. } = attention;
     let limit = (GREATEST_PRODUCT / gain).sqrt() as f32;
     let extents = |axes: &[Var]| axes.iter().map(|axis| axis.extent().clone()).collect_vec();
-    let shape = [slice::from_ref(&table.skips), &extents(heads)].concat();
-    let mut before = None::<Value>;
+    let shape = [slice::from_ref(&reaches.skips), &extents(heads)].concat();
+    // For each head, the least reach that the factors so far allow.
+    let mut by_head = graph.compute(DType::I32, &shape, |_| Scalar::from(0).into());
     for ((factor, axes), limit) in factors.iter().zip([limit, limit, f32::INFINITY]) {
-        let excess = graph.compute_as(Form::Table, DType::I32, &shape, |at| {
+        by_head = graph.compute_as(Form::Table, DType::I32, &shape, |at| {
             // The bits of a magnitude order as it does, with NaN above all.
             let peak = Expr::reduce(Binary::Larger, &extents(axes), |inner| {
                 let values = at[1..].iter().chain(inner).cloned();
@@ -58,14 +57,12 @@ fn least_reach(graph: &mut Graph, attention: &Attention, table: &Reaches) -> Exp
                 placed.apply(factor).abs().bitcast(DType::I32)
             });
             let is_tame = peak.lt(Expr::from(Scalar::from(limit)).bitcast(DType::I32));
-            is_tame.select(&before.map_or(peak.like(0.0), |it| it.at(at)), i64::from(i32::MAX))
+            is_tame.select(&by_head.at(at), i64::from(i32::MAX))
         });
-        graph.precede(table.read, excess.id);
-        before = Some(excess);
+        graph.precede(reaches.read, by_head.id);
     }
-    let excess = before.expect("there are factors");
     let least = graph.compute_as(Form::Table, DType::I32, &shape[..1], |at| {
-        Expr::reduce(Binary::Larger, &shape[1..], |head| excess.at(&[at, head].concat()))
+        Expr::reduce(Binary::Larger, &shape[1..], |head| by_head.at(&[at, head].concat()))
     });
     least.at(&[Index::from(0)])
 }

@@ -10,7 +10,7 @@ use tensor_ir::{Binary, BufferId, DType, Expr, Index};
 pub const GAP: f64 = 5e8;
 
 /// A row whose greatest bias is beyond this may be hidden altogether. Then all its keys count.
-const GREATEST_BIAS: f64 = 1e6;
+pub const GREATEST_BIAS: f64 = 1e6;
 
 /// Reaches are multiples of this, so that they end with whole vectors.
 const UNIT: i64 = 16;
@@ -33,7 +33,9 @@ impl Reaches {
     pub fn new(graph: &mut Graph, mask: &Mask) -> Self {
         let (mut rows, keys) = (mask.shape(), mask.keys());
         rows.pop();
-        let seen = keys * &mask.pays * (-(keys / MOST_KEYS) + 1).greater(0);
+        // Where no key is looked at, every row counts as hidden altogether, and nothing is skipped.
+        let are_few = (-keys + MOST_KEYS).greater(0).lesser(1);
+        let seen = keys * &mask.pays * are_few;
         let seen = slice::from_ref(&seen);
         let greatest = graph.compute_as(Form::Table, DType::F32, &rows, |row| {
             Expr::reduce(Binary::Max, seen, |key| mask.at(row, &key[0]))
@@ -45,8 +47,8 @@ impl Reaches {
                 let is_shown = !mask.at(row, &key[0]).lt(&greatest - GAP);
                 is_shown.select(&number(&key[0]), 0.0)
             });
-            let reach = (last | (UNIT - 1)) + 1;
-            greatest.abs().lt(GREATEST_BIAS).select(&reach, number(&keys.lesser(MOST_KEYS)))
+            let end_of_unit = (last | (UNIT - 1)) + 1;
+            greatest.abs().lt(GREATEST_BIAS).select(&end_of_unit, number(&keys.lesser(MOST_KEYS)))
         });
         let skips = graph.compute_as(Form::Table, DType::I64, &[], |_| {
             let reached = Expr::sum(&rows, |row| reaches.at(row).cast(DType::F32));

@@ -102,6 +102,54 @@ fn any_mask_gives_the_full_result() {
 }
 
 #[test]
+fn the_attention_operator_skips_what_is_causally_hidden() {
+    let heads = |name| floats(name, &["2", "2", "tokens", "8"]);
+    let causal = with_int(node("Attention", &["q", "k", "v", "mask"], "y"), "is_causal", 1);
+    let declared = [heads("q"), heads("k"), heads("v"), floats("mask", &["2", "1", "1", "tokens"])];
+    let case = inputs([100; 2], 1, |item, _, j| hide(j < 9 * item, f64::NEG_INFINITY));
+    assert_eq!(check(&model(&declared, &[], &[causal]), &[case]), [true]);
+}
+
+/// Each mask starts at the row that a count from data gives, and the two counts have the same name.
+#[test]
+fn masks_that_only_print_alike_have_tables_of_their_own() {
+    let mut nodes = vec![with_ints(node("Transpose", &["k"], "columns"), "perm", &[0, 1, 3, 2])];
+    for (layer, counted) in [("a", "few"), ("b", "many")] {
+        let name = |part| format!("{part} of {layer}");
+        let [found, shape, start, end, mask, products, scores, shares] =
+            ["found", "shape", "start", "end", "mask", "products", "scores", "shares"].map(name);
+        nodes.extend([
+            node("NonZero", &[counted], &found),
+            node("Shape", &[&found], &shape),
+            node("Gather", &[&shape, "one"], &start),
+            node("Add", &[&start, "rows"], &end),
+            node("Slice", &["mask", &start, &end, "two"], &mask),
+            node("MatMul", &["q", "columns"], &products),
+            node("Add", &[&products, &mask], &scores),
+            node("Softmax", &[&scores], &shares),
+            node("MatMul", &[&shares, "v"], layer),
+        ]);
+    }
+    nodes.push(with_int(node("Concat", &["a", "b"], "y"), "axis", 0));
+    let heads = |name, rows| floats(name, &["2", "2", rows, "8"]);
+    let mask = floats("mask", &["2", "1", "100", "100"]);
+    let counted = ["few", "many"].map(|name| floats(name, &["50"]));
+    let declared =
+        [&[heads("q", "40"), heads("k", "100"), heads("v", "100"), mask], &counted[..]].concat();
+    let numbers = [("one", 1), ("two", 2), ("rows", 40)].map(|(name, n)| (name, integers(&[n])));
+    let model = model(&declared, &numbers, &nodes);
+
+    let case = inputs([40, 100], 100, |_, i, j| hide(j > i, LOWEST));
+    let counts = [1, 50].map(|count| filled(&[50], |n| usize::from(n < count)));
+    let feed = [named(&case), vec![("few", counts[0].view()), ("many", counts[1].view())]].concat();
+    let [got, want] = [Target::Host, Target::Interpreter]
+        .map(|it| compile(&model, it).run(&feed).unwrap().remove(0));
+    assert_close(&got, &want, "two masks");
+    let plan = listing(&model, Target::Host, Stage::Fused);
+    assert_eq!(plan.matches("read [").count(), 2, "{plan}");
+}
+
+#[test]
 fn hidden_keys_count_if_they_are_huge_or_not_finite() {
     let padded = || inputs([33, 100], 1, |item, _, j| hide(j >= 20 + 30 * item, -1e9));
     let spoiled = |(operand, spoiler): (usize, f64)| {
