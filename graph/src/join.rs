@@ -56,7 +56,7 @@ impl Concatenation {
         let dim = stage.store.iter().position(is_cut)?;
         let mut found = Self { stage: stage.clone(), dim, parts: Vec::new() };
         found.cut(0..graph[id].result.shape[dim].as_constant()?, &stage.value);
-        Some(found)
+        (found.parts.len() > 1).then_some(found)
     }
 
     /// Adds the parts of `value` in a `range`. Neighbours that are slices of one tensor become one.

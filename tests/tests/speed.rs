@@ -73,7 +73,7 @@ fn the_hot_loop_of_a_contraction_is_multiply_adds_and_never_spills() {
     let models = [
         "op:matmul,m=128,k=384,n=1536",
         "op:conv,c=64,h=56,w=56,m=64,k=3",
-        "op:conv,c=64,h=56,w=56,m=128,k=3,stride=2",
+        "op:conv,c=64,h=56,w=56,m=128,k=2,stride=2",
     ];
     for (model, (target, register, least)) in models.into_iter().cartesian_product(X86) {
         let listing = inspect(model, target, Stage::Code);

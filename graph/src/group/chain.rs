@@ -14,8 +14,17 @@ const MOST_REPEATED_DEPTH: i64 = 256;
 /// About how many times a thread's share of the last cache holds its second-level one.
 const LAST_CACHE: i64 = 8;
 
-/// A block takes one part in so many of the second-level cache.
+/// The templates give a block about one part in so many of the second-level cache.
 const BLOCKS_IN_CACHE: i64 = 3;
+
+/// What chaining two layers costs, beside the trip that it saves.
+#[derive(Clone, Copy)]
+enum Price {
+    Nothing,
+    /// Some work is repeated, or some weights are read again.
+    Little,
+    Much,
+}
 
 pub struct Chains<'a> {
     pub graph: &'a Graph,
@@ -41,7 +50,7 @@ impl Chains<'_> {
         match [stage, next].map(|it| Layer::of(self.graph, it)) {
             [_, Some(Layer::PerChannel)] => self.feeds_window(stage, next),
             [Some(Layer::Pointwise | Layer::PerChannel), Some(Layer::Pointwise)] if is_last => {
-                self.feeds_product(stage, next)
+                self.choose(stage, next, self.price_before_product(stage, next))
             }
             _ => false,
         }
@@ -75,12 +84,16 @@ impl Chains<'_> {
         node.size().saturating_mul(node.result.dtype.size() as i64)
     }
 
-    /// Whether a layer that `suits` the `next` is chained to it. Nothing is saved if its result stays in
+    /// Whether a layer is chained to the `next`. Nothing is saved if its result stays in
     /// the threads' own caches, and little unless it outgrows the last cache.
-    fn choose(&self, stage: &Stage, next: &Stage, suits: bool, is_free: bool) -> bool {
+    fn choose(&self, stage: &Stage, next: &Stage, price: Price) -> bool {
         let Goal { machine, knobs, .. } = self.goal;
         let (bytes, caches) = (self.bytes(stage), machine.l2_bytes * machine.threads as i64);
-        let pays = suits && (is_free || bytes > LAST_CACHE * caches);
+        let pays = match price {
+            Price::Nothing => true,
+            Price::Little => bytes > LAST_CACHE * caches,
+            Price::Much => false,
+        };
         let shape = stage.axes.iter().map(|axis| axis.extent().estimate()).join("x");
         let name = format!("chain of {shape} by {} into {}", depth(stage), depth(next));
         machine.gpu.is_none() && bytes > caches / 2 && knobs.flag(name, pays)
@@ -92,27 +105,36 @@ impl Chains<'_> {
         match Layer::of(self.graph, stage) {
             Some(Layer::Pointwise) if overlaps(window) => is_shallow,
             Some(Layer::Pointwise | Layer::Convolution) => {
-                self.choose(stage, window, is_shallow, !overlaps(window))
+                let price = match (is_shallow, overlaps(window)) {
+                    (true, false) => Price::Nothing,
+                    (true, true) => Price::Little,
+                    (false, _) => Price::Much,
+                };
+                self.choose(stage, window, price)
             }
             _ => false,
         }
     }
 
     /// A product needs whole rows of its input, and reads all its weights again for each block.
-    fn feeds_product(&self, stage: &Stage, product: &Stage) -> bool {
+    fn price_before_product(&self, stage: &Stage, product: &Stage) -> Price {
         let machine = self.goal.machine;
         let weights = |stage: &Stage| {
             let loads = stage.factors().into_iter().flat_map(|[_, right]| right.loads());
             loads.map(|(id, _)| self.graph[id].size() * 4).sum::<i64>()
         };
-        let stays_in_cache = weights(stage) + weights(product) <= machine.l2_bytes * 2 / 3;
+        if weights(stage) + weights(product) > machine.l2_bytes * 2 / 3 {
+            return Price::Much;
+        }
         if Layer::of(self.graph, stage) == Some(Layer::Pointwise) {
             // Only the last product of a kernel can be crossed.
-            return self.choose(stage, product, stays_in_cache && !machine.spare_adders, false);
+            return if machine.spare_adders { Price::Much } else { Price::Little };
         }
-        let repeated = self.repeated_products(stage);
-        let suits = stays_in_cache && repeated <= machine.lanes() as f64;
-        self.choose(stage, product, suits, repeated == 0.0)
+        match self.repeated_products(stage) {
+            0.0 => Price::Nothing,
+            repeated if repeated <= machine.lanes() as f64 => Price::Little,
+            _ => Price::Much,
+        }
     }
 
     /// For each result of a layer with windows, the products that the layer which feeds it repeats if

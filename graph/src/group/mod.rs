@@ -25,9 +25,14 @@ const CACHE_PER_ELEMENT: i64 = 16;
 const LEAST_SLICES_IN_LANES: i64 = 256;
 
 struct Group {
-    /// The axes of the result that slice every member, once there is one. A chain has none.
-    shared: Option<Vec<Var>>,
+    form: Form,
     members: usize,
+}
+
+enum Form {
+    /// These axes of the result slice every member.
+    Sliced(Vec<Var>),
+    Chain,
 }
 
 struct Grouper<'a> {
@@ -44,8 +49,8 @@ struct Grouper<'a> {
 pub(crate) fn group(graph: &mut Graph, closed: Groups, goal: Goal) -> Groups {
     let order = graph.prune();
     let exposed = graph.exposed();
-    let groups =
-        closed.values().map(|&root| (root, Group { shared: None, members: MOST_STAGES })).collect();
+    let full = |&root| (root, Group { form: Form::Chain, members: MOST_STAGES });
+    let groups = closed.values().map(full).collect();
     let (machine, chains, ties) = (goal.machine, Chains { graph, goal }, FxHashMap::default());
     let mut grouper = Grouper { graph, machine, chains, roots: closed, groups, ties };
     for id in order.into_iter().rev().filter(|id| !exposed[id.0]) {
@@ -71,25 +76,24 @@ impl Grouper<'_> {
             return None;
         }
         let ties = self.ties_of(stage, result);
-        let shared = if self.is_chain(stage, result) {
-            self.chains.takes(stage, result, members).then(Vec::new)?
-        } else {
-            let slicing = ties.iter().map(|(_, axis)| axis.clone()).collect();
-            self.shares_rows(stage, result, slicing)?
+        let slicing = ties.iter().map(|(_, axis)| axis.clone()).collect();
+        let form = match self.groups.get(&root).map(|group| &group.form) {
+            Some(Form::Sliced(before)) => self.shares_rows(stage, result, slicing, Some(before))?,
+            None if !self.starts_chain(stage, result) => {
+                self.shares_rows(stage, result, slicing, None)?
+            }
+            _ => self.chains.takes(stage, result, members).then_some(Form::Chain)?,
         };
         self.ties.extend(ties);
         self.roots.insert(id, root);
-        self.groups.insert(root, Group { shared: Some(shared), members: members + 1 });
+        self.groups.insert(root, Group { form, members: members + 1 });
         Some(())
     }
 
-    /// Whether the kernel of `result` is a chain, or would be with `stage` in it.
-    fn is_chain(&self, stage: &Stage, result: &Stage) -> bool {
+    /// Whether the kernel of `result` would be a chain with `stage` as its first member.
+    fn starts_chain(&self, stage: &Stage, result: &Stage) -> bool {
         let pools = || Layer::of(self.graph, result).is_some() && is_weighted(self.graph, stage);
-        match self.groups.get(&result.buffer).and_then(|group| group.shared.as_ref()) {
-            Some(shared) => shared.is_empty(),
-            None => is_weighted(self.graph, result) || overlaps(result) || pools(),
-        }
+        is_weighted(self.graph, result) || overlaps(result) || pools()
     }
 
     /// Each axis of `stage` that every read indexes by one axis of `result`, with that axis.
@@ -111,13 +115,18 @@ impl Grouper<'_> {
         })
     }
 
-    /// The axes by which the group of `result` is sliced once `stage` has joined, if it may.
-    /// `slicing` are those by which `stage` can be.
-    fn shares_rows(&self, stage: &Stage, result: &Stage, slicing: Vec<Var>) -> Option<Vec<Var>> {
+    /// How the group of `result` is sliced once `stage` has joined, if it may. `slicing` are the axes by
+    /// which `stage` can be, and `before` those by which any earlier members are.
+    fn shares_rows(
+        &self,
+        stage: &Stage,
+        result: &Stage,
+        slicing: Vec<Var>,
+        before: Option<&[Var]>,
+    ) -> Option<Form> {
         if is_weighted(self.graph, stage) || overlaps(stage) || self.is_packed(stage.buffer) {
             return None;
         }
-        let before = self.groups.get(&result.buffer).and_then(|group| group.shared.as_ref());
         let shared = match before {
             Some(before) => before.iter().filter(|axis| slicing.contains(axis)).cloned().collect(),
             None => slicing,
@@ -126,7 +135,7 @@ impl Grouper<'_> {
         let fits = before.is_none_or(|before| {
             shared.len() == before.len() || stage.reduces() && is_elementwise(before, result)
         });
-        (fits && self.are_good_slices(&shared, stage, result)).then_some(shared)
+        (fits && self.are_good_slices(&shared, stage, result)).then_some(Form::Sliced(shared))
     }
 
     /// Whether slices along `shared` stay in cache, suit `stage`, and make enough tasks.

@@ -23,8 +23,10 @@ fn operations<'e>(expr: &'e Expr, vector: &Vector) -> Vec<&'e Expr> {
             && !vector.is_scalar_work(node)
             && node.dtype().bits() <= 32
     };
-    let are_plain = nodes.iter().all(is_plain);
-    nodes.into_iter().filter(|node| are_plain && !node.children().is_empty()).collect()
+    if !nodes.iter().all(is_plain) {
+        return Vec::new();
+    }
+    nodes.into_iter().filter(|node| !node.children().is_empty()).collect()
 }
 
 impl Expander<'_> {

@@ -138,7 +138,7 @@ fn steps(kernel: &Kernel, setting: Setting) -> Vec<Step> {
 fn schedule_inside(sketch: &mut Sketch, block: &mut Block, earlier: &[usize]) {
     sketch.push(Action::ComputeAt(block.site.clone()));
     let mut context = Context::inside(block);
-    if stencil::fits(sketch) && !contraction::fits(sketch) && is_chain(sketch, earlier) {
+    if stencil::fits(sketch) && !contraction::fits(sketch) && feed_only(earlier, sketch) {
         context.feed = Feed::of(sketch.kernel, earlier);
     }
     if let Some(inner) = schedule_stage(sketch, &context).filter(|_| context.is_fed()) {
@@ -148,7 +148,7 @@ fn schedule_inside(sketch: &mut Sketch, block: &mut Block, earlier: &[usize]) {
 }
 
 /// Whether the `earlier` stages serve nothing but one another and the stage of `sketch`.
-fn is_chain(sketch: &Sketch, earlier: &[usize]) -> bool {
+fn feed_only(earlier: &[usize], sketch: &Sketch) -> bool {
     let stages = &sketch.kernel.stages;
     let mut later = stages.iter().skip_while(|it| it.buffer != sketch.stage.buffer).skip(1);
     !later.any(|reader| earlier.iter().any(|&n| reader.reads(stages[n].buffer)))
