@@ -101,6 +101,12 @@ impl Machine {
         self.isa.row().registers
     }
 
+    /// Whether [crossed](crate::Expr::crossed) products can pay. With 16 registers their tile is so small
+    /// that loads hold it up.
+    pub fn can_cross(&self) -> bool {
+        self.spare_adders && self.registers() >= 32
+    }
+
     /// Whether some lanes of a vector can be loaded from or stored to elements of type `dtype`.
     pub fn masks(&self, dtype: DType) -> bool {
         match self.isa {

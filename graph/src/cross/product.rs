@@ -111,7 +111,7 @@ impl Product {
             true => self.row.extent().estimate() >= ROWS_FOR_WIDE_WEIGHTS,
             false => rows.is_none_or(|rows| rows >= LEAST_ROWS),
         };
-        machine.spare_adders && has_rows && crossed < SHARE * direct
+        machine.can_cross() && has_rows && crossed < SHARE * direct
     }
 }
 

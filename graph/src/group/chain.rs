@@ -128,7 +128,7 @@ impl Chains<'_> {
         }
         if Layer::of(self.graph, stage) == Some(Layer::Pointwise) {
             // Only the last product of a kernel can be crossed.
-            return if machine.spare_adders { Price::Much } else { Price::Little };
+            return if machine.can_cross() { Price::Much } else { Price::Little };
         }
         match self.repeated_products(stage) {
             0.0 => Price::Nothing,

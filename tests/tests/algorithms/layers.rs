@@ -3,9 +3,6 @@
 use crate::*;
 use frontend::proto::NodeProto;
 use itertools::Itertools;
-use tilewright::Records;
-use tilewright::records::Choice;
-use tilewright::tuning::Workload;
 use tilewright_tests::{fixtures::*, native_targets};
 
 /// A network in the making, whose tensors have channels and two more axes.
@@ -81,22 +78,6 @@ fn the_parts_of_a_concatenation_are_written_in_place() {
     }
 }
 
-/// Records that make every chain on offer, or none.
-fn chains(model: &Model, target: Target, x: &Tensor, are_made: bool) -> Records {
-    let workload = Workload::new(model, &options(target), &[("x", x.view())]).unwrap();
-    let mut records = Records::default();
-    // A chain that is made or broken may put another on offer.
-    for _ in 0..2 {
-        for (key, knob) in workload.build(&records).unwrap().algorithms {
-            let option = i64::from(are_made && knob.name.starts_with("chain"));
-            let (schedule, settings) = (String::new(), [(knob.name.clone(), option)].into());
-            let choice = Choice { schedule, settings, seconds: 1.0, default_seconds: 2.0 };
-            records.overrule(key, &knob.name, Some(choice));
-        }
-    }
-    records
-}
-
 #[test]
 fn a_chain_of_layers_gives_what_they_give_one_by_one() {
     let mut networks = [(); 4].map(|()| Network::new());
@@ -115,8 +96,7 @@ fn a_chain_of_layers_gives_what_they_give_one_by_one() {
     for (network, target) in networks.iter().cartesian_product(native_targets().collect_vec()) {
         let model = network.model(&["n", "3", "83", "71"]);
         let [(separate, want), (chained, got)] = [false, true].map(|are_made| {
-            let options =
-                Options { records: chains(&model, target, &x, are_made), ..options(target) };
+            let options = forcing(&model, target, &x, "chain", are_made);
             let launches = model.inspect(&options, Stage::Fused).unwrap().matches(" = k").count();
             (launches, run(&model.compile(&options).unwrap(), &x))
         });

@@ -15,10 +15,29 @@ use models::Tolerance;
 use rand::prelude::*;
 use std::num::NonZeroUsize;
 use tensor_ir::Scalar;
+use tilewright::records::Choice;
+use tilewright::tuning::Workload;
 use tilewright::{Compiled, DType, Model, Options, Stage, Target, Tensor};
 
 fn options(target: Target) -> Options {
     Options { target, threads: NonZeroUsize::new(3), ..Options::default() }
+}
+
+/// Options whose records take, or refuse, each algorithm of one `kind` that is on offer.
+fn forcing(model: &Model, target: Target, x: &Tensor, kind: &str, is_taken: bool) -> Options {
+    let mut options = options(target);
+    let workload = Workload::new(model, &options, &[("x", x.view())]).unwrap();
+    // One choice may put another on offer.
+    for _ in 0..2 {
+        let offered = workload.build(&options.records).unwrap().algorithms;
+        for (key, knob) in offered.into_iter().filter(|(_, knob)| knob.name.starts_with(kind)) {
+            let (schedule, settings) =
+                (String::new(), [(knob.name.clone(), is_taken.into())].into());
+            let choice = Choice { schedule, settings, seconds: 1.0, default_seconds: 2.0 };
+            options.records.overrule(key, &knob.name, Some(choice));
+        }
+    }
+    options
 }
 
 fn compile(model: &Model, target: Target) -> Compiled {

@@ -1,4 +1,4 @@
-//! Products with constant weights: crossed where the processor gains by it, and merged with their
+//! Products with constant weights: crossed, narrow, and merged with their
 //! siblings. They must be as good as the direct form, whatever the sizes of their values.
 
 use crate::*;
@@ -29,8 +29,12 @@ fn scaled(rng: &mut StdRng, shape: [usize; 2], scale: impl Fn(usize, usize) -> f
     rounded(&shape, places.map(|(row, column)| rng.random_range(-1.0..1.0) * scale(row, column)))
 }
 
-fn is_crossed(model: &Model, target: Target) -> bool {
-    listing(model, target, Stage::Compute).contains("sqrt")
+/// The product with these `weights`, crossed whether or not this processor gains by it.
+fn crossed(weights: &Tensor, target: Target) -> Compiled {
+    let (model, x) = (product(weights), filled(&[1, weights.shape()[0]], |_| 0));
+    let options = forcing(&model, target, &x, "cross", true);
+    assert!(model.inspect(&options, Stage::Compute).unwrap().contains("sqrt"));
+    model.compile(&options).unwrap()
 }
 
 #[test]
@@ -38,9 +42,9 @@ fn any_size_gives_the_direct_result() {
     let rng = &mut StdRng::seed_from_u64(0);
     for (depth, target) in iproduct!([382, 383, 384, 3100], native_targets().collect_vec()) {
         let weights = random(rng, DType::F32, &[depth, COLUMNS]);
-        let (model, gains) = (product(&weights), Machine::host(1).spare_adders);
-        assert_eq!(is_crossed(&model, target), gains && target != Target::Portable);
-        let compiled = compile(&model, target);
+        let is_crossed = listing(&product(&weights), target, Stage::Compute).contains("sqrt");
+        assert_eq!(is_crossed, target == Target::Host && Machine::host(1).can_cross());
+        let compiled = crossed(&weights, target);
         for rows in [0, 1, 7, 40, 71] {
             let x = random(rng, DType::F32, &[rows, depth]);
             assert_close(&run(&compiled, &x), &direct(&x, &weights), &format!("{rows} by {depth}"));
@@ -79,7 +83,7 @@ fn rows_channels_and_columns_of_any_size_are_each_accurate() {
     let weights = scaled(rng, [384, COLUMNS], |k, n| column(n) / CHANNELS[k % 3]);
     let x = scaled(rng, [ROWS.len(), 384], |row, k| ROWS[row] * CHANNELS[k % 3]);
     let positive = rounded(x.shape(), values(&x).into_iter().map(f64::abs));
-    let compiled = compile(&product(&weights), Target::Host);
+    let compiled = crossed(&weights, Target::Host);
     for x in [x, positive] {
         let pairs = values(&run(&compiled, &x)).into_iter().zip(values(&direct(&x, &weights)));
         for ((row, n), (got, want)) in iproduct!(ROWS, 0..COLUMNS).zip(pairs) {
@@ -100,7 +104,7 @@ fn a_huge_input_reaches_only_the_outputs_that_depend_on_it() {
     };
     for huge in [1e8, -1e8, f64::INFINITY, f64::NAN] {
         let x = scaled(rng, [3, 384], |row, k| if (row, k) == (1, 5) { huge } else { 1.0 });
-        let got = run(&compile(&product(&weights), Target::Host), &x);
+        let got = run(&crossed(&weights, Target::Host), &x);
         assert_close(&got, &direct(&x, &weights), &huge.to_string());
         assert_close(&ordinary(&got), &ordinary(&direct(&x, &weights)), &huge.to_string());
     }
