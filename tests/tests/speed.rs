@@ -92,6 +92,19 @@ fn the_hot_loop_of_a_contraction_is_multiply_adds_and_never_spills() {
 }
 
 #[test]
+fn a_long_epilogue_spills_nothing_in_the_loop_before_it() {
+    // Eight rows take two tiles of eight accumulators.
+    let text = "input a: float32[8, 64]\ninput b: float32[64, 16]
+        output out[y, x] = let t = sum(k: a[y, k] * b[k, x]); t / (1.0 + exp(-t))
+        schedule
+        out: split y by 4 into yo yi; unroll yi; vectorize x; reorder yo k yi x";
+    let options = Options { target: Target::X86V3, ..Options::default() };
+    let listing = Model::from_text(text).unwrap().inspect(&options, Stage::Code).unwrap();
+    let hot = innermost_loops(&listing).concat();
+    assert!(!hot.is_empty() && !hot.iter().any(|text| text.contains("rsp")), "{hot:#?}");
+}
+
+#[test]
 fn a_loop_along_a_concatenation_tests_nothing() {
     let text = "input a: float32[n, 640]\ninput b: float32[n, 320]
         output out[y, x] = 2.0 * (if x < 640 then a[y, x] else b[y, x - 640]) for y < n, x < 960";

@@ -159,11 +159,11 @@ impl<'f> Selector<'f> {
         self.blocks.append(&mut blocks);
     }
 
-    /// Continues with copies of the vectors that a loop has carried, if they are many and much is done with them. Then the
-    /// allocator can spill them where the code that follows needs room, rather than in the loop.
+    /// Continues with copies of the vectors that a loop has carried, if they are many and much is done
+    /// with them. Then the allocator can spill them where that needs room, rather than in the loop.
     pub(super) fn detach_results(&mut self, body: &[Stmt], after: &[Stmt]) {
         let carried = Contents::of(&[body]).set;
-        let is_crowded = carried.len() > Machine::new(self.isa, 1).registers() / 2
+        let is_crowded = carried.len() > Machine::new(self.isa, 1).registers() / 4
             && after.len() > LONG_EPILOGUE * carried.len();
         for local in carried.into_iter().filter(|_| is_crowded) {
             let item = self.locals[local.0 as usize];
