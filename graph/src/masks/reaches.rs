@@ -12,9 +12,6 @@ pub const GAP: f64 = 5e8;
 /// A row whose greatest bias is beyond this may be hidden altogether. Then all its keys count.
 pub const GREATEST_BIAS: f64 = 1e6;
 
-/// Reaches are multiples of this, so that they end with whole vectors.
-const UNIT: i64 = 16;
-
 /// The keys up to which a reach is exact in 32 bits of any kind.
 const MOST_KEYS: i64 = 1 << 24;
 
@@ -47,8 +44,7 @@ impl Reaches {
                 let is_shown = !mask.at(row, &key[0]).lt(&greatest - GAP);
                 is_shown.select(&number(&key[0]), 0.0)
             });
-            let end_of_unit = (last | (UNIT - 1)) + 1;
-            greatest.abs().lt(GREATEST_BIAS).select(&end_of_unit, number(&keys.lesser(MOST_KEYS)))
+            greatest.abs().lt(GREATEST_BIAS).select(&(last + 1), number(&keys.lesser(MOST_KEYS)))
         });
         let skips = graph.compute_as(Form::Table, DType::I64, &[], |_| {
             let reached = Expr::sum(&rows, |row| reaches.at(row).cast(DType::F32));

@@ -34,6 +34,9 @@ use vector::Memo;
 /// How many combinations of loop counters are tried to find the values that an extent takes.
 const MOST_ENUMERATED: usize = 1024;
 
+/// The most extents of a masked loop that each get code of their own.
+const MOST_EXACT: usize = 4;
+
 struct Expander<'a> {
     out: Builder<'a>,
     slots: &'a [Slot],
@@ -263,7 +266,7 @@ fn cases(extent: &Index, most: i64, masked: bool) -> Vec<Case> {
             .chain((!Index::from(0).is_below(extent)).then_some(0))
             .collect()
     });
-    if !masked || values.len() <= 3 {
+    if !masked || values.len() <= MOST_EXACT {
         return values.into_iter().map(exact).collect();
     }
     let full = values.first().filter(|&&n| n == most).copied().map(exact);

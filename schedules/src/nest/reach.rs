@@ -15,9 +15,10 @@ use tensor_ir::{BufferId, DType, Expr, Index, Substitution, Var};
 #[derive(Clone)]
 pub struct Shortened {
     pub place: Place,
-    /// The number of terms that are taken there, and of all.
-    pub taken: Var,
-    pub terms: Index,
+    /// How many units of terms are taken there. They are whole vectors, so that there are few kinds of tail.
+    units: Var,
+    unit: i64,
+    terms: Index,
 }
 
 impl Builder<'_> {
@@ -26,21 +27,26 @@ impl Builder<'_> {
         let root = &self.arrangement.stages[position];
         let place = Place { stage: position, depth: root.shortened? };
         let terms = root.stage.reduced_axes()[0].extent().clone();
-        Some(Shortened { place, taken: Var::below("taken", &terms + 1), terms })
+        let unit = 2 * self.machine.lanes() as i64;
+        Some(Shortened { place, units: Var::below("units", terms.div_ceil(unit) + 1), unit, terms })
     }
 
     /// The terms that a stage takes, if it leaves some out.
     pub(super) fn taken(&self, position: usize) -> Option<Span> {
-        let Shortened { place, taken, terms } = self.shortened.as_ref()?;
+        let Shortened { place, units, unit, terms } = self.shortened.as_ref()?;
         let stage = &self.arrangement.stages[position].stage;
         let stops = stage.reach.is_some()
             && stage.reduced_axes()[0].extent() == terms
             && self.arrangement.is_inside(position, *place);
-        stops.then(|| Span { extent: taken.into(), ..Span::whole(terms) })
+        stops.then(|| Span {
+            extent: (Index::from(units) * *unit).lesser(terms),
+            ..Span::whole(terms)
+        })
     }
 
     /// The nests that find how many terms are taken in an iteration.
-    pub(super) fn find_taken(&mut self, Shortened { place, taken, terms }: Shortened) -> Vec<Nest> {
+    pub(super) fn find_taken(&mut self, shortened: Shortened) -> Vec<Nest> {
+        let Shortened { place, units, unit, terms } = shortened;
         let furthest = self.add_buffer("furthest", DType::I64, Vec::new(), Scope::Registers);
         let mut nests = self.plain(&Assignment::copy(furthest, Vec::new(), Expr::index(0)), &[]);
         let stopping = self.arrangement.live().filter(|(it, _)| self.taken(*it).is_some());
@@ -48,7 +54,8 @@ impl Builder<'_> {
             nests.extend(self.extend(furthest, position, place));
         }
         let furthest = Expr::load(furthest, DType::I64, Vec::new()).smaller(Expr::index(terms));
-        nests.push(Nest::Bind(taken, self.flattened(&furthest)));
+        let rounded = (furthest + (unit - 1)) >> i64::from(unit.ilog2());
+        nests.push(Nest::Bind(units, self.flattened(&rounded)));
         nests
     }
 
@@ -79,14 +86,15 @@ impl Builder<'_> {
         factor: &Expr,
         place: Option<Place>,
     ) -> Result<Vec<Nest>, String> {
-        let Some(Shortened { place: inner, taken, terms }) = &self.shortened else {
+        let Some(Shortened { place: inner, units, .. }) = &self.shortened else {
             return Ok(copy);
         };
         match place {
             Some(place) if self.arrangement.encloses(*inner, place) => Ok(copy),
-            Some(_) if !factor.mentions(taken) => {
-                Ok(vec![Nest::Define { values: vec![(taken.clone(), terms.clone())], body: copy }])
-            }
+            Some(_) if !factor.mentions(units) => Ok(vec![Nest::Define {
+                values: vec![(units.clone(), units.extent() - 1)],
+                body: copy,
+            }]),
             _ => Err("this factor must be packed inside the loop that is shortened".into()),
         }
     }
