@@ -62,7 +62,7 @@ fn weights_that_fit_16_bits_give_the_direct_result_for_few_rows_and_many() {
         let (x, nodes) = (floats("x", &["1", "tokens", "500"]), [node("MatMul", &["x", "w"], "y")]);
         let model = model(&[x], &[("w", weights.clone())], &nodes);
         let schedule = listing(&model, target, Stage::Schedule);
-        let widens = target != Target::Portable && !Machine::host(1).spare_adders;
+        let widens = target != Target::Portable && !Machine::host(1).can_cross();
         assert!(!widens || schedule.contains("pack right at"), "{schedule}");
         let compiled = compile(&model, target);
         for rows in [0, 1, 15, 16, 71] {

@@ -72,8 +72,9 @@ fn free_registers(sketch: &Sketch, columns: &Axis) -> i64 {
     let product = !machine.vnni && sketch.stage.value.nodes().iter().any(is_dot);
     let is_ragged = columns.fixed && columns.typical % sketch.lanes() != 0;
     let mask = is_ragged && machine.masks(DType::F32) && !machine.has_free_masks();
-    // With only one for the products, the allocator spills accumulators.
-    machine.registers() as i64 - 2 * i64::from(product) - i64::from(mask)
+    // With fewer for the products, the allocator spills accumulators.
+    let registers = machine.registers() as i64;
+    registers - registers / 8 * i64::from(product) - i64::from(mask)
 }
 
 /// The fastest tile for `rows` by `columns` results, each a sum of `depth` products, whose panels

@@ -72,9 +72,9 @@ impl Sharing {
         let left_bytes = div_ceil(left.saturating_mul(4), iterations(&loops.batch));
 
         let right = right(kernel, sketch.stage);
-        // Widening in registers is free only where it does not take the multipliers' turns.
+        // Widening in registers is free only beside spare adders, and in a tile as tall as theirs.
         let is_narrow = right == Right::Weights && element == 2 && factors[0].dtype().is_float();
-        let widens = !sketch.machine.spare_adders && height >= ROWS_TO_WIDEN;
+        let widens = !sketch.machine.can_cross() && height >= ROWS_TO_WIDEN;
         let widens = is_narrow && sketch.flag("widen", widens);
         let hidden = right_bytes < left_bytes || height >= threads * ROWS_PER_BYTE * element;
         let by_rows = right == Right::Weights && sketch.flag("by_rows", hidden);
