@@ -1,6 +1,6 @@
 //! Reductions that reuse no operand: sums and extremes of rows or columns, and dot products.
 
-use super::sketch::{Axis, Sketch};
+use super::sketch::{Axis, Sketch, div_ceil, iterations};
 use super::{Context, map};
 use crate::Action;
 
@@ -33,7 +33,11 @@ pub fn schedule(sketch: &mut Sketch, context: &Context) {
     } else if let Some(columns) =
         outer.pop_if(|axis| near(axis) || worthwhile(axis) && sketch.weight > lanes)
     {
-        let vectors = sketch.choose("vectors", VECTORS, [1, 2, 8]);
+        // A few long tiles that the threads cannot share evenly would leave one of them idle.
+        let tiles = iterations(&outer).saturating_mul(div_ceil(columns.typical, VECTORS * lanes));
+        let threads = if context.shares { sketch.machine.threads as i64 } else { 1 };
+        let is_uneven = tiles < 2 * threads && tiles % threads != 0 && columns.typical > 2 * lanes;
+        let vectors = sketch.choose("vectors", if is_uneven { 2 } else { VECTORS }, [1, 2, 4, 8]);
         let (tiles, vector) = sketch.tile(&columns, vectors * lanes, Action::Vectorize);
         outer.extend(tiles);
         inner.push(vector);

@@ -78,14 +78,13 @@ pub fn schedule(sketch: &mut Sketch, context: &Context) -> Option<Block> {
         sketch.push(Action::Pack(crate::Side::Right, None));
     }
 
-    // Each output in a tile takes an accumulator, and about `stride` registers for its inputs. With no
-    // weights to share among them, a strided window gains little from many.
+    // Each output in a tile takes an accumulator, and a register for an input that a later tap needs
+    // again. With no weights to share among them, a strided window gains little from many.
     let window = &sketch.terms().next()?.address;
     let stride =
         (window.mean_stride(&row.var) / window.mean_stride(&taps.var).max(1.0)).max(1.0) as i64;
-    let sharing = if sketch.stage.factors().is_some() { 1 } else { stride };
-    let most =
-        ((sketch.machine.registers() as i64 - 2) / (stride + sharing)).clamp(1, MOST_OUTPUTS);
+    let each = if sketch.stage.factors().is_some() { 2 } else { 2 * stride };
+    let most = ((sketch.machine.registers() as i64 - 2) / each).clamp(1, MOST_OUTPUTS);
     let width = if row.fixed { div_ceil(row.typical, div_ceil(row.typical, most)) } else { 4 };
     let width = sketch.choose("outputs", width, 1..=2 * most);
     let (row_tiles, outputs) = sketch.tile(&row, width, Action::Unroll);
@@ -138,7 +137,7 @@ fn block_sizes(
     let lanes = sketch.lanes();
     let threads = if context.shares { sketch.machine.threads as i64 } else { 1 };
     let vectors = div_ceil(channels.typical, lanes);
-    let widest = sketch.machine.registers() as i64 / 8;
+    let widest = (sketch.machine.registers() as i64 / 8).max(3);
     let width = (2..=widest)
         .max_by_key(|&n| (vectors % n == 0, vectors / n % threads == 0, n))
         .unwrap_or(1)

@@ -26,6 +26,9 @@ const MOST_CODES: i64 = 16;
 /// The most bytes that are fetched ahead for each product in a step of the reduction: two cache lines.
 const PREFETCH_BYTES: i64 = 128;
 
+/// The rows for each lane beside which it takes little time to read weights once with no prefetching.
+const ROWS_TO_HIDE_MISSES: i64 = 16;
+
 /// What a right factor is made of, which decides when it is packed.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Right {
@@ -175,11 +178,15 @@ pub fn unwidened(kernel: &Kernel, steps: &[Step]) -> Option<Variant> {
     Some(Variant { ranges: vec![few], steps })
 }
 
-/// Packs constant weights, and fetches them one of the `pieces` ahead unless they are few.
+/// Packs constant weights, and fetches them one of the `pieces` ahead unless they are few, or stay in
+/// cache for many rows.
 fn pack_weights(sketch: &mut Sketch, sharing: &Sharing, loops: &Loops, pieces: &[Axis]) {
     sketch.push(Action::Pack(Side::Right, None));
     let bytes = sharing.right_bytes.saturating_mul(iterations(&loops.batch));
-    let are_many = bytes > sketch.machine.l2_bytes / 16;
+    let (l2, threads) = (sketch.machine.l2_bytes, sketch.machine.threads as i64);
+    let rows = sketch.stage.iterations().estimate() / (bytes / sharing.element).max(1);
+    let stay = bytes <= l2 / 2 && rows >= threads * ROWS_TO_HIDE_MISSES * sketch.lanes();
+    let are_many = bytes > l2 / 16 && !stay;
     let ahead = loops.batch.iter().chain(pieces).rfind(|axis| axis.typical > 1);
     if let Some(ahead) = ahead.filter(|_| sketch.flag("prefetch", are_many)) {
         let rate = PREFETCH_BYTES * sharing.products / sharing.element;
