@@ -1,7 +1,8 @@
 //! Fetching the next panel of a packed factor during this one.
 //!
 //! The loops between the one that is fetched ahead and the reduction pass over one panel many
-//! times. Each pass fetches the next share of the following panel.
+//! times. Each pass fetches the next share of the following panel. A single pass has no time to
+//! spare for that, and fetches a little way ahead of itself.
 
 use super::assignment::Assignment;
 use super::domain::Loop;
@@ -10,6 +11,9 @@ use crate::Side;
 use tensor_ir::{Index, Var};
 
 const CACHE_LINE: usize = 64;
+
+/// How many bytes ahead a single pass fetches: about those that are on their way from memory at once.
+const NEAR: usize = 2048;
 
 impl Builder<'_> {
     /// The prefetches of a stage, and the depth of the loop that they go in.
@@ -29,8 +33,8 @@ impl Builder<'_> {
         let lanes = tile.iter().filter(|l| address.mentions(&l.var)).map(|l| &l.most);
         let width = lanes.product::<Index>() * factors.len() as i64;
         let size = self.program.buffers[buffer.0].buffer.elements();
-        let (first, length) = share(&address, &size, serial, tile, width, rate);
-        let line = CACHE_LINE / self.dtype(buffer).size();
+        let [line, near] = [CACHE_LINE, NEAR].map(|bytes| bytes / self.dtype(buffer).size());
+        let (first, length) = share(&address, &size, serial, tile, width, [rate, near as i64]);
         let offsets = (0..length.numeric_range().1).step_by(line);
         Some((innermost, offsets.map(|offset| Nest::Prefetch(buffer, &first + offset)).collect()))
     }
@@ -38,14 +42,15 @@ impl Builder<'_> {
 
 /// Where the elements start that one iteration of the `serial` loops fetches, and how many there
 /// are. Those loops and the `tile` inside them read one panel at `address`, `width` at a step,
-/// in a buffer of this `size`.
+/// in a buffer of this `size`. An iteration fetches `rate` elements at most, and a single pass
+/// keeps `near` so many ahead.
 fn share(
     address: &Index,
     size: &Index,
     serial: &[Loop],
     tile: &[Loop],
     width: Index,
-    rate: i64,
+    [rate, near]: [i64; 2],
 ) -> (Index, Index) {
     let reads = |l: &&Loop| address.mentions(&l.var);
     let (reading, passing): (Vec<_>, Vec<_>) = serial.iter().partition(reads);
@@ -57,13 +62,13 @@ fn share(
     let length = width.div_ceil(&passes).lesser(rate);
 
     let is_inside = |var: &Var| serial.iter().chain(tile).any(|l| l.var == *var);
-    let next_panel = address.substitute(&|var| is_inside(var).then(|| 0.into())) + &steps * width;
+    let panel = address.substitute(&|var| is_inside(var).then(|| 0.into()));
+    let are_several = (passes - 1).greater(0).lesser(1);
+    let ahead = panel + (&steps * width - near) * are_several + near;
     // Beyond the buffer there may be no page, and then each prefetch walks the page tables in vain.
     let per_pass = steps * &length;
-    let start = (next_panel + iteration(&passing) * &per_pass).lesser(size - per_pass);
-    let first = start + iteration(&reading) * &length;
-    // A single pass has no time to spare, and would only get in the processor's own way.
-    (first * (passes - 1).greater(0).lesser(1), length)
+    let start = (ahead + iteration(&passing) * &per_pass).lesser(size - per_pass);
+    (start + iteration(&reading) * &length, length)
 }
 
 /// The counters of nested loops as one number.
