@@ -15,7 +15,7 @@ use tensor_ir::{BufferId, DType, Expr, Index, Substitution, Var};
 #[derive(Clone)]
 pub struct Shortened {
     pub place: Place,
-    /// How many units of terms are taken there. They are whole vectors, so that there are few kinds of tail.
+    /// How many units of terms are taken there. Each is whole vectors, so tails are of few kinds.
     units: Var,
     unit: i64,
     terms: Index,

@@ -120,11 +120,8 @@ fn steps(kernel: &Kernel, setting: Setting) -> Vec<Step> {
         if let Some(outer) = block.as_mut().filter(|_| feeders.contains(&position)) {
             let extents = &block_extents(&kernel, &outer.extents)[position];
             sketch = Sketch::new(&kernel, position, extents, setting);
-            schedule_inside(
-                &mut sketch,
-                outer,
-                &feeders[..feeders.partition_point(|&n| n < position)],
-            );
+            let earlier = &feeders[..feeders.partition_point(|&n| n < position)];
+            schedule_inside(&mut sketch, outer, earlier);
         } else {
             sketch = Sketch::new(&kernel, position, &[], setting);
             schedule_stage(&mut sketch, &Context { shares: true, ..Context::default() });
