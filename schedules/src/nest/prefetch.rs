@@ -2,7 +2,8 @@
 //!
 //! The loops between the one that is fetched ahead and the reduction pass over one panel many
 //! times. Each pass fetches the next share of the following panel. A single pass has no time to
-//! spare for that, and fetches a little way ahead of itself.
+//! spare for that. It fetches a little way ahead of itself if widening keeps it too busy to run ahead
+//! unaided, and else would only get in the processor's own way.
 
 use super::assignment::Assignment;
 use super::domain::Loop;
@@ -34,7 +35,8 @@ impl Builder<'_> {
         let width = lanes.product::<Index>() * factors.len() as i64;
         let size = self.program.buffers[buffer.0].buffer.elements();
         let [line, near] = [CACHE_LINE, NEAR].map(|bytes| bytes / self.dtype(buffer).size());
-        let (first, length) = share(&address, &size, serial, tile, width, [rate, near as i64]);
+        let near = (self.dtype(buffer).size() < 4).then_some(near as i64);
+        let (first, length) = share(&address, &size, serial, tile, width, (rate, near));
         let offsets = (0..length.numeric_range().1).step_by(line);
         Some((innermost, offsets.map(|offset| Nest::Prefetch(buffer, &first + offset)).collect()))
     }
@@ -43,14 +45,14 @@ impl Builder<'_> {
 /// Where the elements start that one iteration of the `serial` loops fetches, and how many there
 /// are. Those loops and the `tile` inside them read one panel at `address`, `width` at a step,
 /// in a buffer of this `size`. An iteration fetches `rate` elements at most, and a single pass
-/// keeps `near` so many ahead.
+/// keeps `near` so many ahead, or fetches nothing.
 fn share(
     address: &Index,
     size: &Index,
     serial: &[Loop],
     tile: &[Loop],
     width: Index,
-    [rate, near]: [i64; 2],
+    (rate, near): (i64, Option<i64>),
 ) -> (Index, Index) {
     let reads = |l: &&Loop| address.mentions(&l.var);
     let (reading, passing): (Vec<_>, Vec<_>) = serial.iter().partition(reads);
@@ -64,11 +66,14 @@ fn share(
     let is_inside = |var: &Var| serial.iter().chain(tile).any(|l| l.var == *var);
     let panel = address.substitute(&|var| is_inside(var).then(|| 0.into()));
     let are_several = (passes - 1).greater(0).lesser(1);
-    let ahead = panel + (&steps * width - near) * are_several + near;
+    let next_panel = &steps * width;
+    let ahead =
+        panel + near.map_or(next_panel.clone(), |near| (next_panel - near) * &are_several + near);
     // Beyond the buffer there may be no page, and then each prefetch walks the page tables in vain.
     let per_pass = steps * &length;
     let start = (ahead + iteration(&passing) * &per_pass).lesser(size - per_pass);
-    (start + iteration(&reading) * &length, length)
+    let first = start + iteration(&reading) * &length;
+    (if near.is_some() { first } else { first * are_several }, length)
 }
 
 /// The counters of nested loops as one number.

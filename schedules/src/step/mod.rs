@@ -131,8 +131,8 @@ pub enum Action {
     /// each iteration of a loop, or with no site all at once, which for constants is at compile time.
     Pack(Side, Option<Site>),
     /// Fetches the packed right factor of a loop's next iteration during this one, evenly, but
-    /// at most `rate` elements in each iteration of the reduction. If this one reads its part only
-    /// once, it fetches a little way ahead in that instead.
+    /// at most `rate` elements in each iteration of the reduction. If this one reads 16-bit
+    /// elements only once, it fetches a little way ahead in those instead.
     Prefetch {
         name: String,
         rate: i64,

@@ -36,7 +36,7 @@ pub fn schedule(sketch: &mut Sketch, context: &Context) {
         // A few long tiles that the threads cannot share evenly would leave one of them idle.
         let tiles = iterations(&outer).saturating_mul(div_ceil(columns.typical, VECTORS * lanes));
         let threads = if context.shares { sketch.machine.threads as i64 } else { 1 };
-        let is_uneven = tiles < 2 * threads && tiles % threads != 0 && columns.typical > 2 * lanes;
+        let is_uneven = threads < tiles && tiles < 2 * threads;
         let vectors = sketch.choose("vectors", if is_uneven { 2 } else { VECTORS }, [1, 2, 4, 8]);
         let (tiles, vector) = sketch.tile(&columns, vectors * lanes, Action::Vectorize);
         outer.extend(tiles);

@@ -23,8 +23,9 @@ const LEAST_REUSE: i64 = 4;
 /// The most codes in a word.
 const MOST_CODES: i64 = 16;
 
-/// The most bytes that are fetched ahead for each product in a step of the reduction: two cache lines.
-const PREFETCH_BYTES: i64 = 128;
+/// The most cache lines that are fetched ahead for each product in a step of the reduction.
+const MOST_PREFETCHES: i64 = 2;
+const LINE_BYTES: i64 = 64;
 
 /// The rows for each lane beside which it takes little time to read weights once with no prefetching.
 const ROWS_TO_HIDE_MISSES: i64 = 16;
@@ -178,18 +179,23 @@ pub fn unwidened(kernel: &Kernel, steps: &[Step]) -> Option<Variant> {
     Some(Variant { ranges: vec![few], steps })
 }
 
-/// Packs constant weights, and fetches them one of the `pieces` ahead unless they are few, or stay in
-/// cache for many rows.
+/// Packs constant weights, and fetches them one of the `pieces` ahead unless they are few, stay in
+/// cache for many rows, or are just read straight through.
 fn pack_weights(sketch: &mut Sketch, sharing: &Sharing, loops: &Loops, pieces: &[Axis]) {
     sketch.push(Action::Pack(Side::Right, None));
     let bytes = sharing.right_bytes.saturating_mul(iterations(&loops.batch));
     let (l2, threads) = (sketch.machine.l2_bytes, sketch.machine.threads as i64);
     let rows = sketch.stage.iterations().estimate() / (bytes / sharing.element).max(1);
     let stay = bytes <= l2 / 2 && rows >= threads * ROWS_TO_HIDE_MISSES * sketch.lanes();
-    let are_many = bytes > l2 / 16 && !stay;
+    let is_once = sharing.element == 4 && loops.rows.is_empty();
+    let are_many = bytes > l2 / 16 && !stay && !is_once;
     let ahead = loops.batch.iter().chain(pieces).rfind(|axis| axis.typical > 1);
     if let Some(ahead) = ahead.filter(|_| sketch.flag("prefetch", are_many)) {
-        let rate = PREFETCH_BYTES * sharing.products / sharing.element;
+        // Each line takes an instruction in every step, and two passes can share what a step reads. A single
+        // pass over 16-bit weights needs as many.
+        let width = sharing.tile.vectors * sketch.lanes();
+        let lines = div_ceil(width, 2 * LINE_BYTES / 4).min(MOST_PREFETCHES);
+        let rate = lines * LINE_BYTES * sharing.products / sharing.element;
         let rate = sketch.choose("rate", rate, [rate / 3, rate / 2, 2 * rate]);
         sketch.push(Action::Prefetch { name: ahead.var.to_string(), rate });
     }
