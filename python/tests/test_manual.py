@@ -32,6 +32,7 @@ SUBSTITUTIONS = {
     r"--target cuda( --precision \w+)?": "--target wgpu",
     r"~/zoo/(?!venv)\w+/[\w*]+": "encoder",
     r"~/zoo/venv": shlex.quote(sys.prefix),
+    r"--dim new=\d+ --dim past=\d+ --dim total=\d+": "--dim sequence_length=8",
     r"--runs \d+": "--runs 3",
     r" --seconds [\d.]+": "",
     r"tilewright bench|calls\.py|load\.py": r"\g<0> --seconds 0.01",
